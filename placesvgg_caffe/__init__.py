@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .data.records import iter_lmdb
-    from .errors import InputError
     from .formats.weights import read_weights, write_weights
-    from .model import Guess, Model, load_model
-    from .svm import LinearSVM
+    from .jobs.svm import LinearSVM
+    from .model.model import Guess, Model, load_model
+    from .runtime.errors import InputError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,8 +25,8 @@ __all__ = [
     "write_weights",
 ]
 _HOMES = {
-    "InputError": "errors",
-    "LinearSVM": "svm",
+    "InputError": "runtime.errors",
+    "LinearSVM": "jobs.svm",
     "iter_lmdb": "data.records",
     "read_weights": "formats.weights",
     "write_weights": "formats.weights",
@@ -36,7 +36,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES.get(name, 'model')}", __name__), name)
+    return getattr(import_module(f".{_HOMES.get(name, 'model.model')}", __name__), name)
 
 
 def __dir__() -> list[str]:

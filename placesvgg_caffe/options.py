@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .errors import InputError
+from .runtime.errors import InputError
 
 
 @dataclass(frozen=True)

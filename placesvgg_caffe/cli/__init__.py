@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .. import __version__
-from ..errors import InputError, Interrupted
+from ..runtime.errors import InputError, Interrupted
 from . import console, process
 
 COMMANDS = {
@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     process.configure()
     args = _parser(arguments[0]).parse_args(arguments)
     args.arguments = arguments
-    from ..cluster import find_place
+    from ..runtime.cluster import find_place
 
     who = ""
     try:

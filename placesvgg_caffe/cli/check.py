@@ -14,7 +14,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..train import Training, inspect
+    from ..jobs.train import Training, inspect
 
     training = Training(args.solver, flags.weight_files(args), args.snapshot)
     inputs, found = inspect(training, flags.compute(args), _DIALECTS.get(args.dialect))

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from .. import progress
 from ..formats.log import CaffeFormatter, solver_log
+from ..runtime import progress
 
 _LINE_EVERY = 30  # seconds between progress lines, where there is no terminal to draw a bar on
 

@@ -24,7 +24,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..data.synthetic import draw_scenes
-    from ..pipeline.reproduce import Request
+    from ..jobs.run.reproduce import Request
 
     compute = Compute(args.engine, args.precision)
     request = Request(args.data, args.out, PRESETS["small"], "The small preset", compute=compute)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..files import write_json
+from ..runtime.files import write_json
 from . import console, flags
 
 
@@ -31,7 +31,7 @@ def describe(protocol: dict[str, Any]) -> str:
 
 def run(args: flags.Args) -> None:
     from ..data.sources import open_source
-    from ..evaluate import evaluate
+    from ..jobs.evaluate import evaluate
 
     flags.require_outputs(args, args.json, args.scores)
     source = open_source(args.data, args.root, args.split)

@@ -11,7 +11,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..export import export
+    from ..jobs.export import export
 
     flags.require_outputs(args, args.out)
     with flags.model(args) as model:

@@ -15,7 +15,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..data.sources import open_source
-    from ..features import write_features
+    from ..jobs.features import write_features
 
     flags.require_outputs(args, args.out)
     source = open_source(args.data, args.root, args.split, labelled=False)

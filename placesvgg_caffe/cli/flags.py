@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError
-from ..files import require_writable
 from ..options import Compute
+from ..runtime.errors import InputError
+from ..runtime.files import require_writable
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
-    from ..model import Model
-    from ..scoring import Sweep
+    from ..jobs.scoring import Sweep
+    from ..model.model import Model
 
 Parser = argparse.ArgumentParser
 Args = argparse.Namespace
@@ -113,7 +113,7 @@ def add_model(parser: Parser, several: bool = False) -> None:
 
 
 def model(args: Args, on: Compute | None = None) -> "Model":
-    from ..model import Model
+    from ..model.model import Model
 
     stated = (args.mean, args.scale, args.size, args.labels)
     return Model(args.model, args.weights, *stated, compute=on or compute(args))
@@ -153,8 +153,8 @@ def require_outputs(args: Args, *outputs: Path | None) -> None:
 @contextmanager
 def shared_sweep(args: Args, opened: "Model") -> Iterator["Sweep"]:
     """A sweep over as many ranks as the launcher, --gpu or --ranks give."""
-    from .. import cluster
-    from ..scoring import Sweep, together
+    from ..jobs.scoring import Sweep, together
+    from ..runtime import cluster
 
     with (
         cluster.ranks(opened.compute.processes(), args.arguments) as place,

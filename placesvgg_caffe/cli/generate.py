@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ..generated import write_generated
+from ..runtime.generated import write_generated
 from ..vgg.recipe import BLOCKS
 from . import flags
 
@@ -35,7 +35,7 @@ def _as_written(path: str | None, out: Path) -> str | None:
 
 
 def run(args: flags.Args) -> None:
-    from ..errors import InputError
+    from ..runtime.errors import InputError
     from ..vgg.generate import vgg_files
 
     classes, stated = None, {"val_images": args.val_images}

@@ -17,7 +17,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..data.classes import read_classes
-    from ..importer import WEIGHTS_FILE, import_vgg
+    from ..jobs.importer import WEIGHTS_FILE, import_vgg
 
     classes = read_classes(args.labels) if args.labels else None
     found = import_vgg(args.source, args.out, classes, args.overwrite)

@@ -22,7 +22,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..measure import Measurement, measure
+    from ..jobs.measure import Measurement, measure
 
     job = Measurement(
         args.command, args.model, args.weights, args.iterations, args.phase, args.level, args.stage

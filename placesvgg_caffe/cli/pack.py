@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import flags
 
 _LARGEST = 4096

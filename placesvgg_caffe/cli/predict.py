@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from ..files import write_json
+from ..runtime.files import write_json
 from . import console, flags
 
 
@@ -21,8 +21,8 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..predict import find_images, predict, write_heatmaps
-    from ..scoring import Sweep
+    from ..jobs.predict import find_images, predict, write_heatmaps
+    from ..jobs.scoring import Sweep
 
     to_stdout = args.json == Path("-")
     flags.require_outputs(

@@ -21,7 +21,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..report import write_report
+    from ..jobs.report import write_report
 
     out = args.out or next((path for path in args.inputs if path.is_dir()), Path()) / "report.html"
     for problem in write_report(args.inputs, out):

@@ -1,12 +1,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InputError
 from ..options import Compute
+from ..runtime.errors import InputError
 from . import console, flags
 
 if TYPE_CHECKING:
-    from ..pipeline.reproduce import Request
+    from ..jobs.run.reproduce import Request
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -44,7 +44,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..pipeline.reproduce import Request, dry_run
+    from ..jobs.run.reproduce import Request, dry_run
 
     fine_tuning = ("model", "mean", "scale", "size", "labels")
     misplaced = ("depth", "preset", "deepen", "crop_sides") if args.weights else fine_tuning
@@ -79,8 +79,8 @@ def run(args: flags.Args) -> None:
 
 
 def run_and_show(request: "Request") -> None:
-    from ..pipeline.reproduce import reproduce
-    from ..report import results_table
+    from ..jobs.report import results_table
+    from ..jobs.run.reproduce import reproduce
 
     results = reproduce(request)
     print()

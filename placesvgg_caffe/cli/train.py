@@ -1,7 +1,7 @@
 import shlex
 from pathlib import Path
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import flags
 
 
@@ -24,8 +24,8 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..formats.solver import read_solver
-    from ..signals import Effects
-    from ..train import Training, caffe_command, train
+    from ..jobs.train import Training, caffe_command, train
+    from ..runtime.signals import Effects
 
     effects = Effects(args.sigint_effect, args.sighup_effect)
     training = Training(args.solver, flags.weight_files(args), args.snapshot, effects=effects)

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from ..files import write_json
+from ..runtime.files import write_json
 from . import flags
 from .evaluate import describe
 
@@ -27,8 +27,8 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..scoring import Sweep
-    from ..transfer import open_transfer_set, transfer
+    from ..jobs.scoring import Sweep
+    from ..jobs.transfer import open_transfer_set, transfer
 
     flags.require_outputs(args, args.json)
     data = open_transfer_set(args.data)

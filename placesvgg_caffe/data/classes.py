@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..errors import InputError, some
-from ..files import MIB, read_text, write_text
+from ..runtime.errors import InputError, some
+from ..runtime.files import MIB, read_text, write_text
 
 _LETTER = re.compile(r"^/?[a-z]/")  # Places and SUN file classes under their first letter
 _NUMBERED = re.compile(r'"?(?P<name>.*?[^\s,;"])"?[\s,;]+"?(?P<number>[0-9]{1,9})"?[\s,;]*')

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..errors import InputError
 from ..formats.schema import Message
+from ..runtime.errors import InputError
 from .views import Size
 
 _DEFAULT_RATIOS = (1.0, 0.875, 0.75, 0.66)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
 from ..formats.graph import DATA_TYPES, Graph, Layer, build_graph
 from ..formats.schema import Message, choice
 from ..formats.shapes import Shape
 from ..formats.solver import NetSource
+from ..runtime.errors import InputError
 from .feed import Batch, Feed
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..errors import InputError
 from ..formats.graph import data_param
 from ..formats.mean import from_values, read_mean
 from ..formats.schema import Message, choice
 from ..formats.shapes import Shape, show
+from ..runtime.errors import InputError
 from .crops import CropSampler
 from .images import resize
 from .lists import read_list

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import InputError, some
+from ..runtime.errors import InputError, some
 from .classes import class_name
 from .images import is_image
 from .imageset import ImageSet, by_class_name

@@ -5,10 +5,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..errors import InputError
-from ..files import MIB, require_file
 from ..formats import schema
 from ..formats.schema import Message
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, require_file
 
 FILE_LIMIT = 512 * MIB
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..runtime.errors import InputError, some
 from .classes import in_order, numbers_of
 from .images import read_image
 

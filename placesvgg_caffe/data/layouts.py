@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from .classes import class_name, read_classes
 from .folders import read_folders, subfolders
 from .imageset import ImageSet

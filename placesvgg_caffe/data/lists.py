@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..files import MIB, read_text
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, read_text
 from .classes import class_name
 from .images import EXTENSIONS
 from .imageset import ImageSet, by_class_name

@@ -10,13 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import progress
-from ..errors import InputError
-from ..files import existing_parent, locked, partial_name, require_writable, write_json, write_text
 from ..formats import schema
 from ..formats.database import DATA_FILE, is_database, record_key, write_records
 from ..formats.mean import per_channel, write_mean
-from ..parallel import ahead, cores
+from ..runtime import progress
+from ..runtime.errors import InputError
+from ..runtime.files import (
+    existing_parent,
+    locked,
+    partial_name,
+    require_writable,
+    write_json,
+    write_text,
+)
+from ..runtime.parallel import ahead, cores
 from . import images, records
 from .classes import write_classes
 from .imageset import ImageSet

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..files import read_json
 from ..formats.database import DATA_FILE, open_database
+from ..runtime.files import read_json
 from .classes import read_classes
 from .images import from_datum
 

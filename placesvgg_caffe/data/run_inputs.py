@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
 from ..formats.solver import SolverFile
 from ..formats.solverstate import SolverState, read_state, weights_of
 from ..formats.weights import Match, Weights, fits, load_complete, match, read_weights
+from ..runtime.errors import InputError
 from .fed_net import FedNet, open_net
 
 

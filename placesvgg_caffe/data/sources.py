@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
 from ..formats.database import DATA_FILE, is_database
+from ..runtime.errors import InputError
 from .folders import images_below, subfolders
 from .imageset import ImageSet
 from .layouts import read_images

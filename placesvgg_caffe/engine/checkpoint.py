@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from ..errors import InputError
-from ..files import MIB, require_file
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, require_file
 
 SIZE_LIMIT = 8192 * MIB
 

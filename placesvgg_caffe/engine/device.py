@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import kernels
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from ..cluster import Place
-from ..errors import InputError
-from ..parallel import cores
+from ..runtime.cluster import Place
+from ..runtime.errors import InputError
+from ..runtime.parallel import cores
 
 _MEETING = timedelta(minutes=5)
 _SILENCE = timedelta(minutes=30)  # a rank that says nothing for this long counts as dead

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from ..errors import InputError
 from ..formats.graph import SOURCE_TYPES, Graph
 from ..formats.weights import Weights
+from ..runtime.errors import InputError
 from .frozen import tensors_of
 from .net import Net, plain_steps
 

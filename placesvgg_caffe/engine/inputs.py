@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..data.fed_net import FedNet
-from ..parallel import ahead, cores
+from ..runtime.parallel import ahead, cores
 from .layers import Pass
 from .net import Blobs
 

@@ -16,16 +16,16 @@ from itertools import count
 import torch
 from torch import Tensor
 
-from .. import progress
 from ..data.run_inputs import RunInputs
-from ..errors import InputError, Interrupted
 from ..formats import wire
 from ..formats.graph import Graph
 from ..formats.log import FINISHED, STOPPED, output_lines, solver_log
 from ..formats.solver import learning_rate
 from ..formats.solverstate import SolverState, snapshot_name, write_state
 from ..formats.weights import encode, initialise, is_finite
-from ..signals import SIGNALS, Effects
+from ..runtime import progress
+from ..runtime.errors import InputError, Interrupted
+from ..runtime.signals import SIGNALS, Effects
 from .device import describe, memory_advice
 from .distributed import Group
 from .inputs import feed

@@ -13,8 +13,8 @@ from weakref import WeakValueDictionary
 import lmdb
 from google.protobuf.message import DecodeError
 
-from ..errors import InputError
-from ..files import MIB
+from ..runtime.errors import InputError
+from ..runtime.files import MIB
 from . import schema
 from .schema import Message
 

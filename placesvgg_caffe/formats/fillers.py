@@ -4,7 +4,7 @@ from math import prod, sqrt
 
 import numpy as np
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from .graph import Layer, Param
 from .schema import choice
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 
-from ..errors import InputError, some
+from ..runtime.errors import InputError, some
 from . import schema
 from .schema import Message, choice
 from .shapes import RULES, Inferred, Shape, class_axis, show

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import InputError
-from ..files import MIB, read_text
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, read_text
 
 # Everything that belongs in a Caffe log goes through this logger, from either engine.
 solver_log = logging.getLogger("placesvgg_caffe.solver")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
-from ..files import MIB, require_file
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, require_file
 from . import wire
 
 SIZE_LIMIT = 256 * MIB

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from ..errors import InputError
-from ..files import MIB, read_text
+from ..runtime.errors import InputError
+from ..runtime.files import MIB, read_text
 from . import schema
 from .schema import Message
 from .upgrade import upgrade

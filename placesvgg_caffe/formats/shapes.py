@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import schema
 from .schema import Message
 from .window import Window, convolution_window, pooling_window

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import prototxt, schema
 from .schema import Message, choice
 from .upgrade import upgrade

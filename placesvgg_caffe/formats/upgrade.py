@@ -1,6 +1,6 @@
 """Caffe's two older net syntaxes, V0 and V1, rewritten in the current one."""
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from . import schema
 from .schema import Message, choice
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..runtime.errors import InputError, some
 from . import wire
 from .fillers import fill
 from .graph import Graph, Layer

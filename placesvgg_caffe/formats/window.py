@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 from .schema import Message, choice
 
 Pair = tuple[int, int]

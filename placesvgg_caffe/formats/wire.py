@@ -15,8 +15,8 @@ from typing import BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from ..errors import InputError
-from ..files import require_file, writing
+from ..runtime.errors import InputError
+from ..runtime.files import require_file, writing
 from . import schema
 
 FILE_LIMIT = 2**31 - 1  # Caffe's own

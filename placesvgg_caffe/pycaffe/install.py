@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from ..errors import InputError
 from ..formats.dialects import BVLC, FORK, Dialect
+from ..runtime.errors import InputError
 
 # Only the fork's parser knows fix_crop.
 _PROBE = """layer { name: "probe" type: "DummyData" top: "probe" transform_param { fix_crop: true }

@@ -11,12 +11,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import progress
-from ..errors import InputError, Interrupted
 from ..formats.log import FINISHED, ITERATION, solver_log
 from ..formats.schema import choice
 from ..formats.solver import SolverFile
-from ..signals import Effects
+from ..runtime import progress
+from ..runtime.errors import InputError, Interrupted
+from ..runtime.signals import Effects
 from .install import Caffe, reason
 
 _GRACE = 5  # seconds

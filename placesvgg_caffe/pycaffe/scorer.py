@@ -11,10 +11,10 @@ from typing import NoReturn
 import numpy as np
 
 from ..data.views import View, cut
-from ..errors import InputError
-from ..files import write_text
 from ..formats.graph import Graph
 from ..formats.prototxt import source_text
+from ..runtime.errors import InputError
+from ..runtime.files import write_text
 from .install import find_python, reason
 
 _WORKER = Path(__file__).parent / "worker" / "score.py"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.preprocessing import Preprocessing, render_preprocessing, sidecar_of
 from ..formats import prototxt, schema
 from ..formats.dialects import DIALECTS, Dialect
 from ..formats.schema import Message
-from ..generated import BLANK_SEAL, sealed
+from ..model.preprocessing import Preprocessing, render_preprocessing, sidecar_of
+from ..runtime.generated import BLANK_SEAL, sealed
 from .nets import train_val_net, vgg_net
 from .recipe import BLOCKS, Recipe, Schedule
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..errors import InputError
 from ..formats import schema
 from ..formats.dialects import Dialect
 from ..formats.graph import Graph
 from ..formats.schema import Message
+from ..runtime.errors import InputError
 from .recipe import Recipe
 
 _WEIGHTED = {"Convolution": "convolution_param", "InnerProduct": "inner_product_param"}

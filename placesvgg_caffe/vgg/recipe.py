@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..errors import InputError
+from ..runtime.errors import InputError
 
 # Convolutions in each of the five blocks.
 BLOCKS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, some
-from ..files import require_writable
 from ..formats import schema, wire
 from ..formats.fillers import lacks_filler
 from ..formats.graph import Graph, Layer, build_graph
@@ -15,6 +13,8 @@ from ..formats.prototxt import read_net
 from ..formats.schema import Message
 from ..formats.shapes import Shape
 from ..formats.weights import encode, initialise, match, read_weights
+from ..runtime.errors import InputError, some
+from ..runtime.files import require_writable
 from .recipe import TRANSPLANTED
 
 _MARK = " (transplanted)"

@@ -32,16 +32,17 @@ def test_light_commands_import_nothing_heavy(workshop):
 
 
 def test_imports_go_downwards_and_only_the_engine_has_torch():
-    below = {"formats": set(), "data": {"formats"}, "vgg": {"formats", "data"}}
-    below |= dict.fromkeys(("engine", "pycaffe"), frozenset({"formats", "data"}))
-    plumbing = {"", "errors", "files", "generated", "progress", "parallel", "cluster", "signals"}
+    below = {"runtime": set(), "formats": set(), "net": {"formats"}, "data": {"formats"}}
+    below |= dict.fromkeys(("engine", "pycaffe"), frozenset({"formats", "net", "data"}))
+    below["model"] = {"formats", "net", "data", "engine", "pycaffe", "options"}
+    below["vgg"] = {"formats", "net", "data", "model"}
     for path in PACKAGE.rglob("*.py"):
         part, text = path.relative_to(PACKAGE).parts[0], path.read_text()
         assert part == "engine" or not re.search(r"^\s*(import|from) torch", text, re.M), path
         assert part == "cli" or not re.search(r"\bprint\(", text), path
         for node in ast.walk(ast.parse(text)):
             if part in below and isinstance(node, ast.ImportFrom) and node.level == 2:
-                assert (node.module or "").partition(".")[0] in below[part] | plumbing, path
+                assert (node.module or "").partition(".")[0] in below[part] | {"runtime"}, path
 
 
 @pytest.mark.parametrize("command", COMMANDS)

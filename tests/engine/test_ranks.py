@@ -27,7 +27,7 @@ from helpers import (
     write_solver,
 )
 
-from placesvgg_caffe.cluster import Place, find_place
+from placesvgg_caffe.runtime.cluster import Place, find_place
 
 FP32 = ("--precision", "fp32")
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from .data.imageset import ImageSet
-from .data.sources import Source
+from ..data.imageset import ImageSet
+from ..data.sources import Source
+from ..formats.arrays import append_rows, begin_npy
+from ..model.model import Model
+from ..runtime.files import writing
 from .evaluate import renumbered, renumbering
-from .files import writing
-from .formats.arrays import append_rows, begin_npy
-from .model import Model
 from .scoring import Sweep, sweep
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from . import progress
-from .data.folders import images_below
-from .data.images import encode, read_image, resize
-from .data.imageset import ImageSet
-from .data.views import cut, standard_views
-from .errors import InputError, some
-from .files import writing
-from .model import Guess, Model
+from ..data.folders import images_below
+from ..data.images import encode, read_image, resize
+from ..data.imageset import ImageSet
+from ..data.views import cut, standard_views
+from ..model.model import Guess, Model
+from ..runtime import progress
+from ..runtime.errors import InputError, some
+from ..runtime.files import writing
 from .scoring import Sweep, sweep
 
 _OVERLAY_SIDE = 1024
@@ -44,8 +44,8 @@ def write_heatmaps(
     model: Model, paths: Sequence[Path], labels: Sequence[int], views: int, folder: Path
 ) -> Iterator[Path]:
     """One overlay per photograph, for its label. Each view's map is laid where it was cut."""
-    from .engine.device import choose_device
-    from .engine.gradcam import GradCam
+    from ..engine.device import choose_device
+    from ..engine.gradcam import GradCam
 
     explain = GradCam(
         model.graph, model.weights, model.output, choose_device(model.compute.gpu_numbers())

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from .data.images import resize
-from .data.views import Size, View, cut, standard_views
-from .errors import InputError
-from .files import require_writable, writing
-from .model import Model
+from ..data.images import resize
+from ..data.views import Size, View, cut, standard_views
+from ..model.model import Model
+from ..runtime.errors import InputError
+from ..runtime.files import require_writable, writing
 
 TOLERANCE = 1e-4
 
@@ -29,7 +29,7 @@ def export(model: Model, out: Path) -> float:
         raise InputError("exports are float32; leave out --precision bf16")
     require_writable(out)
     model.require_classifier()
-    from .engine import export as engine
+    from ..engine import export as engine
 
     mean = model.mean
     if mean.shape[:2] not in ((1, 1), model.crop):  # an export sees crops, so it gets the centre

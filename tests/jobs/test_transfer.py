@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
 from placesvgg_caffe import LinearSVM, Model
-from placesvgg_caffe.transfer import choose_c, mean_class_accuracy
+from placesvgg_caffe.jobs.transfer import choose_c, mean_class_accuracy
 
 
 def clusters(classes, width, seed=0):

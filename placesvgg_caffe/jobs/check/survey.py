@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.feed import Feed
-from ..data.images import from_datum
-from ..data.records import Records
+from ...data.feed import Feed
+from ...data.images import from_datum
+from ...data.records import Records
 
 _READ_ALL_BYTES, _READ_ALL_RECORDS = 1 << 30, 50_000
 _SAMPLE = 500

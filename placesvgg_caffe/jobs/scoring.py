@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from . import progress
-from .cluster import Place
-from .data.sources import Source
-from .errors import InputError
-from .model import Model
-from .parallel import ahead, cores
+from ..data.sources import Source
+from ..model.model import Model
+from ..runtime import progress
+from ..runtime.cluster import Place
+from ..runtime.errors import InputError
+from ..runtime.parallel import ahead, cores
 
 
 class Ranks(Protocol):
@@ -36,7 +36,7 @@ def together(place: Place, model: Model) -> Iterator[Ranks]:
     if place.size == 1:
         yield Alone()
         return
-    from .engine.distributed import join
+    from ..engine.distributed import join
 
     model.slot = place.local_rank
     with join(place) as group:

@@ -8,18 +8,18 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from .data.classes import read_classes
-from .data.images import read_image, resize
-from .data.preprocessing import read_preprocessing, sidecar_of
-from .data.views import Size, View, cut, standard_views
-from .errors import InputError
-from .formats.graph import Graph, build_graph
-from .formats.mean import from_values, parse_mean, read_mean
-from .formats.prototxt import read_net
-from .formats.shapes import show
-from .formats.solverstate import classes_beside
-from .formats.weights import load_complete
-from .options import Compute
+from ..data.classes import read_classes
+from ..data.images import read_image, resize
+from ..data.views import Size, View, cut, standard_views
+from ..formats.graph import Graph, build_graph
+from ..formats.mean import from_values, parse_mean, read_mean
+from ..formats.prototxt import read_net
+from ..formats.shapes import show
+from ..formats.solverstate import classes_beside
+from ..formats.weights import load_complete
+from ..options import Compute
+from ..runtime.errors import InputError
+from .preprocessing import read_preprocessing, sidecar_of
 
 PathName = str | PathLike[str]
 Image = PathName | np.ndarray
@@ -122,13 +122,13 @@ class Model:
             self.graph.up_to(blob)
             gpus = self.compute.gpu_numbers()
             if self.compute.engine == "caffe":
-                from .pycaffe.scorer import CaffeScorer
+                from ..pycaffe.scorer import CaffeScorer
 
                 gpu = gpus[self.slot % len(gpus)] if gpus else None
                 self._scorers[blob] = CaffeScorer(self.graph, self.weights_path, blob, gpu)
             else:
-                from .engine.device import choose_device, choose_dtype
-                from .engine.scorer import TorchScorer
+                from ..engine.device import choose_device, choose_dtype
+                from ..engine.scorer import TorchScorer
 
                 device = choose_device(gpus, self.slot)
                 dtype = choose_dtype(self.compute.precision or "fp32", device)

@@ -6,15 +6,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.imageset import ImageSet
-from ..data.layouts import training_split
-from ..data.pack import PackOptions, pack
-from ..data.records import MEAN_FILE, Records
-from ..data.sources import Source
-from ..errors import InputError
-from ..formats.database import DATA_FILE, is_database
-from ..formats.mean import per_channel, read_mean
-from ..run_folder import RunFolder, fingerprint
+from ...data.imageset import ImageSet
+from ...data.layouts import training_split
+from ...data.pack import PackOptions, pack
+from ...data.records import MEAN_FILE, Records
+from ...data.sources import Source
+from ...formats.database import DATA_FILE, is_database
+from ...formats.mean import per_channel, read_mean
+from ...runtime.errors import InputError
+from .folder import RunFolder, fingerprint
 
 SPLITS = ("train", "val")
 

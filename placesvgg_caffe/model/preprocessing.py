@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..errors import InputError
-from ..files import read_json
-from ..generated import BLANK_SEAL
+from ..runtime.errors import InputError
+from ..runtime.files import read_json
+from ..runtime.generated import BLANK_SEAL
 
 FORMAT = 1
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data.records import Records
-from ..errors import InputError
-from ..files import require_writable, write_text
-from ..formats.database import is_database
-from ..formats.graph import build_graph
-from ..formats.log import Curves, read_log
-from ..formats.prototxt import read_net
-from ..run_folder import RunFolder
-from ..vgg import published
+from ...data.records import Records
+from ...formats.database import is_database
+from ...formats.graph import build_graph
+from ...formats.log import Curves, read_log
+from ...formats.prototxt import read_net
+from ...runtime.errors import InputError
+from ...runtime.files import require_writable, write_text
+from ...vgg import published
+from ..run.folder import RunFolder
 from . import curves
 from .outcomes import Outcomes, per_class_csv
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from . import progress
-from .data.images import read_bytes
-from .data.imageset import ImageSet
-from .data.layouts import Split, find_splits
-from .errors import InputError, some
+from ..data.images import read_bytes
+from ..data.imageset import ImageSet
+from ..data.layouts import Split, find_splits
+from ..model.model import Model
+from ..runtime import progress
+from ..runtime.errors import InputError, some
 from .features import extract, feature_width
-from .model import Model
 from .scoring import Sweep, protocol
 from .svm import LinearSVM
 

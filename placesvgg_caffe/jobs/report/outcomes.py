@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.cluster.hierarchy import leaves_list, linkage
 
-from ..data.images import encode, resize
-from ..data.records import Records
+from ...data.images import encode, resize
+from ...data.records import Records
 
 _LABELLED_UP_TO = 40  # classes whose names fit along the matrix's edge
 _SHOWN = 18

@@ -4,11 +4,11 @@ from math import prod, sqrt
 
 import numpy as np
 
-from ..data.fed_net import FedNet
-from ..formats.fillers import moments
-from ..formats.graph import Layer
-from ..formats.schema import choice
-from ..formats.weights import Weights
+from ...data.fed_net import FedNet
+from ...formats.fillers import moments
+from ...formats.graph import Layer
+from ...formats.schema import choice
+from ...formats.weights import Weights
 
 # The paper's VGG-11, which does learn, comes to 0.002; its VGG-13 from scratch to 0.0001.
 DEAD = 5e-4

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from ..errors import InputError
-from ..formats.dialects import FORK, Dialect
-from ..options import Compute
-from ..pycaffe.install import find_caffe
-from ..vgg.recipe import Recipe
+from ...formats.dialects import FORK, Dialect
+from ...options import Compute
+from ...pycaffe.install import find_caffe
+from ...runtime.errors import InputError
+from ...vgg.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -10,20 +10,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import cluster
+from ..data.classes import write_classes
+from ..data.run_inputs import RunInputs, open_run
+from ..formats.dialects import Dialect
+from ..formats.log import CaffeFormatter, solver_log
+from ..formats.schema import choice
+from ..formats.solver import SolverFile, read_solver
+from ..formats.solverstate import classes_beside, write_state
+from ..options import Compute
+from ..pycaffe import install, launch
+from ..runtime import cluster
+from ..runtime.errors import InputError
+from ..runtime.files import numbered_folder
+from ..runtime.signals import Effects
 from .check import Findings, check_run
-from .data.classes import write_classes
-from .data.run_inputs import RunInputs, open_run
-from .errors import InputError
-from .files import numbered_folder
-from .formats.dialects import Dialect
-from .formats.log import CaffeFormatter, solver_log
-from .formats.schema import choice
-from .formats.solver import SolverFile, read_solver
-from .formats.solverstate import classes_beside, write_state
-from .options import Compute
-from .pycaffe import install, launch
-from .signals import Effects
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def train(training: Training, compute: Compute) -> None:
     if compute.engine == "caffe":
         _train_in_caffe(training, compute)
         return
-    from .engine import device, distributed, solver
+    from ..engine import device, distributed, solver
 
     with cluster.ranks(compute.processes(), _arguments(training, compute), training.base) as place:
         run, found = inspect(training, replace(compute, ranks=place.size))

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from .errors import InputError, some
-from .files import read_json, require_writable
-from .formats import wire
-from .formats.graph import build_graph
-from .formats.weights import encode, match
-from .generated import write_generated
-from .vgg.generate import ModelPaths, model_files
-from .vgg.nets import set_rate, vgg_net
-from .vgg.recipe import PRESETS
+from ..formats import wire
+from ..formats.graph import build_graph
+from ..formats.weights import encode, match
+from ..runtime.errors import InputError, some
+from ..runtime.files import read_json, require_writable
+from ..runtime.generated import write_generated
+from ..vgg.generate import ModelPaths, model_files
+from ..vgg.nets import set_rate, vgg_net
+from ..vgg.recipe import PRESETS
 
 WEIGHTS_FILE = "weights.caffemodel"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -86,7 +86,7 @@ def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[n
 def import_vgg(
     source: str, out: Path, classes: Sequence[str] | None = None, overwrite: bool = False
 ) -> Imported:
-    from .engine.checkpoint import read_checkpoint
+    from ..engine.checkpoint import read_checkpoint
 
     require_writable(out / WEIGHTS_FILE)
     if (out / WEIGHTS_FILE).exists() and not overwrite:

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from .errors import InputError, some
-from .files import locked, numbered_folder, read_json, require_writable, write_json
-from .vgg.generate import ModelPaths
+from ...runtime.errors import InputError, some
+from ...runtime.files import locked, numbered_folder, read_json, require_writable, write_json
+from ...vgg.generate import ModelPaths
 
 FORMAT = 1
 _OURS = ("data", "models", "solvers", "snapshots", "results", "results.json", "report.html")

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data.records import Records
-from ..errors import InputError
+from ...data.records import Records
+from ...formats.solver import SolverFile, read_solver
+from ...formats.solverstate import read_state, saved_states, snapshot_name, weights_of
+from ...formats.weights import read_weights
+from ...model.model import Model
+from ...runtime.errors import InputError
+from ...runtime.files import read_json, write_json, write_text, writing
+from ...vgg.generate import ModelPaths
 from ..evaluate import evaluate
-from ..files import read_json, write_json, write_text, writing
-from ..formats.solver import SolverFile, read_solver
-from ..formats.solverstate import read_state, saved_states, snapshot_name, weights_of
-from ..formats.weights import read_weights
-from ..model import Model
-from ..run_folder import RunFolder, digest, fingerprint
 from ..scoring import Sweep
 from ..train import Training, train
 from ..transfer import TransferSet, transfer
-from ..vgg.generate import ModelPaths
 from .databases import content_of, state_of
 from .devices import Setup
+from .folder import RunFolder, digest, fingerprint
 
 log = logging.getLogger(__name__)
 

@@ -8,24 +8,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.pack import PackOptions
-from ..errors import InputError
-from ..files import write_json
-from ..formats.mean import per_channel
-from ..formats.solver import read_solver
-from ..generated import write_generated
-from ..model import Model
-from ..options import Compute
+from ...data.pack import PackOptions
+from ...formats.mean import per_channel
+from ...formats.solver import read_solver
+from ...model.model import Model
+from ...options import Compute
+from ...runtime.errors import InputError
+from ...runtime.files import write_json
+from ...runtime.generated import write_generated
+from ...vgg.generate import ModelPaths, model_files, vgg_files
+from ...vgg.nets import with_new_classes
+from ...vgg.recipe import Recipe
+from ...vgg.transplant import transplant
 from ..report import write_report
-from ..run_folder import RunFolder, digest, fingerprint
 from ..train import Training, caffe_command
 from ..transfer import open_transfer_set
-from ..vgg.generate import ModelPaths, model_files, vgg_files
-from ..vgg.nets import with_new_classes
-from ..vgg.recipe import Recipe
-from ..vgg.transplant import transplant
 from . import databases
 from .devices import Setup, set_up
+from .folder import RunFolder, digest, fingerprint
 from .stages import Stages, Start
 
 FINE_TUNED = "finetuned"

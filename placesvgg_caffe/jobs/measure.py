@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .data.fed_net import open_net
-from .errors import InputError
-from .formats import prototxt, schema
-from .formats.solver import NetSource
-from .formats.weights import initialise, load_complete
-from .options import Compute
-from .pycaffe import install, launch
-from .signals import Effects
+from ..data.fed_net import open_net
+from ..formats import prototxt, schema
+from ..formats.solver import NetSource
+from ..formats.weights import initialise, load_complete
+from ..options import Compute
+from ..pycaffe import install, launch
+from ..runtime.errors import InputError
+from ..runtime.signals import Effects
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ def measure(job: Measurement, compute: Compute) -> None:
         arguments = [f"--{name}={value}" for name, value in flags.items() if value]
         launch.follow(caffe, [caffe.program, job.command, *arguments], Path(), Effects())
         return
-    from .engine import device
-    from .engine import measure as engine
+    from ..engine import device
+    from ..engine import measure as engine
 
     where = device.choose_device(gpus)
     dtype = device.choose_dtype(compute.precision or "fp32", where)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from math import ceil, prod
 
-from ..data.fed_net import FedNet
-from ..data.run_inputs import RunInputs
-from ..errors import InputError, some
-from ..files import require_writable
-from ..formats.dialects import DIALECTS, Dialect
-from ..formats.fillers import lacks_filler
-from ..formats.schema import choice
+from ...data.fed_net import FedNet
+from ...data.run_inputs import RunInputs
+from ...formats.dialects import DIALECTS, Dialect
+from ...formats.fillers import lacks_filler
+from ...formats.schema import choice
+from ...runtime.errors import InputError, some
+from ...runtime.files import require_writable
 from .signal import DEAD, weakest_signal
 from .survey import survey
 

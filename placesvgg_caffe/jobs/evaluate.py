@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .data.classes import numbers_of
-from .data.imageset import ImageSet
-from .data.sources import Source
-from .data.views import centre_index
-from .errors import InputError
-from .files import writing
-from .formats.arrays import append_rows, begin_npy
-from .model import Model
+from ..data.classes import numbers_of
+from ..data.imageset import ImageSet
+from ..data.sources import Source
+from ..data.views import centre_index
+from ..formats.arrays import append_rows, begin_npy
+from ..model.model import Model
+from ..runtime.errors import InputError
+from ..runtime.files import writing
 from .scoring import Sweep, protocol, sweep
 
 _PLACES205 = 205  # its index is not in sorted order

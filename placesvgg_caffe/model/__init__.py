@@ -1,0 +1,1 @@
+"""A net with its weights and what they mean."""
