@@ -17,6 +17,7 @@ from placesvgg_caffe.engine.export import Standalone
 from placesvgg_caffe.engine.scorer import TorchScorer
 from placesvgg_caffe.formats.graph import build_graph
 from placesvgg_caffe.formats.prototxt import read_net
+from placesvgg_caffe.net.scores import find_scores
 
 from .bench import agreement, random_weights
 
@@ -39,7 +40,7 @@ def rate(job: Callable[[], object]) -> float:
 
 
 scorer = TorchScorer(graph, weights, output, torch.device("cpu"), torch.float32)
-eager = Standalone(graph, weights, output, np.zeros(3, np.float32), 1)
+eager = Standalone(graph, weights, find_scores(graph), np.zeros(3, np.float32), 1)
 eager.to(memory_format=torch.channels_last)
 rgb = torch.from_numpy(images[..., ::-1].copy())
 frozen = torch.jit.optimize_for_inference(torch.jit.trace(eager, rgb[:2], check_trace=False))

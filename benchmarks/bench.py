@@ -13,7 +13,7 @@ import numpy as np
 
 from placesvgg_caffe import write_weights
 from placesvgg_caffe.data.images import encode, read_image, resize
-from placesvgg_caffe.data.layouts import read_images
+from placesvgg_caffe.data.sources import read_images
 from placesvgg_caffe.data.synthetic import draw_scenes
 from placesvgg_caffe.formats.graph import Graph, build_graph
 from placesvgg_caffe.formats.prototxt import read_net

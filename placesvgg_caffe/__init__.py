@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .data.records import iter_lmdb
     from .formats.weights import read_weights, write_weights
+    from .jobs.opening import load_model
     from .jobs.svm import LinearSVM
-    from .model.model import Guess, Model, load_model
+    from .model.model import Guess, Model
     from .runtime.errors import InputError
 
 __version__ = "0.1.0"
@@ -28,6 +29,7 @@ _HOMES = {
     "InputError": "runtime.errors",
     "LinearSVM": "jobs.svm",
     "iter_lmdb": "data.records",
+    "load_model": "jobs.opening",
     "read_weights": "formats.weights",
     "write_weights": "formats.weights",
 }

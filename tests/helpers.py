@@ -143,6 +143,12 @@ def snapshot(stem):
     return np.concatenate([blob.ravel() for blob in blobs])
 
 
+def saved_states(prefix):
+    """Newest first."""
+    states = Path().glob(f"{prefix}_iter_*.solverstate")
+    return sorted(states, key=lambda path: -int(path.stem.rpartition("_")[2]))
+
+
 BODY = (
     layer("Convolution", "conv1", "data", extra="""param { lr_mult: 0.5 }
         param { lr_mult: 2 decay_mult: 0 } convolution_param { num_output: 4 kernel_size: 3 pad: 1

@@ -51,8 +51,8 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         )
         if name == chosen:
             module = import_module(f".{_MODULES.get(name, name)}", __name__)
+            command.set_defaults(run=module.run, outputs={})
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
     return parser
 
 
@@ -62,6 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser(arguments[0]).parse_args(arguments)
     args.arguments = arguments
     from ..runtime.cluster import find_place
+    from .flags import guarded
 
     who = ""
     try:
@@ -69,21 +70,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         who = f" on rank {place.rank}" if place.size > 1 else ""
         if place.size > 1 and args.command not in _SHARED_AMONG_RANKS:
             raise InputError(f"{args.command} runs as one process; start it without mpirun or srun")
-        with console.attached(place.rank == 0, caffe_log=args.command in ("train", "test", "time")):
+        leads, caffe_log = place.rank == 0, args.command in ("train", "test", "time")
+        with console.attached(leads, caffe_log), guarded(args, writes=leads):
             args.run(args)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (InputError, OSError, MemoryError) as error:
-        print(f"Error{who}: {_cause(error)}", file=sys.stderr)
+        console.say(f"Error{who}: {_cause(error)}")
         return 1
     except Interrupted as stop:
         again = args.command in ("reproduce", "demo")
-        print("Stopped. The same command continues the run." if again else stop, file=sys.stderr)
+        console.say("Stopped. The same command continues the run." if again else stop)
         return 128 + stop.signal
     except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
+        console.say("Stopped.")
         return 128 + signal.SIGINT
     return 0
 

@@ -16,7 +16,7 @@ def add_arguments(parser: flags.Parser) -> None:
 def run(args: flags.Args) -> None:
     from ..jobs.train import Training, inspect
 
-    training = Training(args.solver, flags.weight_files(args), args.snapshot)
+    training = Training(args.solver, args.weights, args.snapshot)
     inputs, found = inspect(training, flags.compute(args), _DIALECTS.get(args.dialect))
     console.print_table(inputs.train.graph.table(), words=3)
     print(

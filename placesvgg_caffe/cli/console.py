@@ -1,11 +1,13 @@
 """Progress, messages and tables. Results go to stdout and everything else to stderr."""
 
 import logging
+import os
 import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from ..formats.log import CaffeFormatter, solver_log
 from ..runtime import progress
@@ -13,12 +15,44 @@ from ..runtime import progress
 _LINE_EVERY = 30  # seconds between progress lines, where there is no terminal to draw a bar on
 
 
+class _Messages:
+    """Standard error, for as long as anyone listens. Ctrl-C ends a `tee` before it ends us, and a
+    terminal may close, but training must still reach its snapshot."""
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+_messages = _Messages()
+
+
+def say(message: object) -> None:
+    _messages.write(f"{_printable_lines(message)}\n")
+
+
+def _printable_lines(message: object) -> str:
+    return "\n".join(map(printable, str(message).expandtabs().split("\n")))
+
+
 @contextmanager
 def _bar(label: str, total: int, unit: str) -> Iterator[progress.Advance]:
     from tqdm import tqdm
 
     with tqdm(
-        desc=label, total=total, unit=f" {unit}", leave=False, dynamic_ncols=True, smoothing=0.05
+        desc=label,
+        total=total,
+        unit=f" {unit}",
+        leave=False,
+        dynamic_ncols=True,
+        smoothing=0.05,
+        file=_messages,
     ) as bar:
         yield bar.update
 
@@ -35,7 +69,7 @@ def _lines(label: str, total: int, unit: str) -> Iterator[progress.Advance]:
             last = now
             minutes, seconds = divmod(round((now - start) * (total - done) / done), 60)
             left = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d} left"
-            print(f"{label}: {done:,} of {total:,} {unit}, {left}", file=sys.stderr)
+            say(f"{label}: {done:,} of {total:,} {unit}, {left}")
 
     yield advance
 
@@ -43,9 +77,9 @@ def _lines(label: str, total: int, unit: str) -> Iterator[progress.Advance]:
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if sys.stderr.isatty() and "tqdm" in sys.modules:
-            sys.modules["tqdm"].tqdm.write(self.format(record), sys.stderr)
+            sys.modules["tqdm"].tqdm.write(_printable_lines(self.format(record)), _messages)
         else:
-            print(self.format(record), file=sys.stderr, flush=True)
+            say(self.format(record))
 
 
 @contextmanager
@@ -77,7 +111,9 @@ def attached(speaks: bool, caffe_log: bool) -> Iterator[None]:
 
 def printable(text: object) -> str:
     """Names come from users' files, and must not steer the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text)
+    )
 
 
 def print_table(rows: Sequence[Sequence[str]], words: int = 1) -> None:

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..options import Compute
+from ..runtime.runs import DRAWN_SCENES, DRAWN_TRANSFER
 from ..vgg.recipe import PRESETS
 from . import flags
 from .reproduce import run_and_show
@@ -12,13 +13,16 @@ _STRETCH = 0.2  # drawings take far less learning than photographs
 
 def add_arguments(parser: flags.Parser) -> None:
     add = parser.add_argument
-    add("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: runs/demo")
+    flags.add_output(
+        parser, "--out", default=Path("runs/demo"), metavar="DIR", help="default: runs/demo"
+    )
     add(
         "--data",
         type=Path,
         metavar="DIR",
         help="use these photographs, with the whole small schedule",
     )
+    add("--skip-bad", action="store_true", help="leave out missing and unreadable images")
     flags.add_engine(parser, training=True)
 
 
@@ -27,13 +31,20 @@ def run(args: flags.Args) -> None:
     from ..jobs.run.reproduce import Request
 
     compute = Compute(args.engine, args.precision)
-    request = Request(args.data, args.out, PRESETS["small"], "The small preset", compute=compute)
+    request = Request(
+        args.data,
+        args.out,
+        PRESETS["small"],
+        "The small preset",
+        compute=compute,
+        skip_bad=args.skip_bad,
+    )
     if not args.data:
         logging.getLogger(__name__).info(
             "Drawing synthetic scenes. The figures will show that the pipeline works, and say "
             "nothing about photographs."
         )
-        scenes, others = args.out / "synthetic_scenes", args.out / "synthetic_transfer"
+        scenes, others = args.out / DRAWN_SCENES, args.out / DRAWN_TRANSFER
         draw_scenes(scenes, {"train": 150, "val": 40}, seed=0)
         draw_scenes(others, {"train": 10, "test": 20}, seed=1)
         recipe = replace(request.recipe, stretch=_STRETCH)

@@ -1,7 +1,7 @@
-from pathlib import Path
 from typing import Any
 
-from ..runtime.files import write_json
+from ..jobs import kinds
+from ..runtime.outputs import write_json
 from . import console, flags
 
 
@@ -9,10 +9,9 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_model(parser, several=True)
     flags.add_source(parser)
     flags.add_sweep(parser)
-    parser.add_argument("--json", type=Path, metavar="F", help="write the figures")
-    parser.add_argument(
-        "--scores", type=Path, metavar="F.npy", help="write images x classes probabilities"
-    )
+    flags.add_output(parser, "--json", kinds.EVALUATION, metavar="F", help="write the figures")
+    what = "write images x classes probabilities"
+    flags.add_output(parser, "--scores", kinds.SCORES, metavar="F.npy", help=what)
 
 
 def describe(protocol: dict[str, Any]) -> str:
@@ -30,13 +29,12 @@ def describe(protocol: dict[str, Any]) -> str:
 
 
 def run(args: flags.Args) -> None:
-    from ..data.sources import open_source
     from ..jobs.evaluate import evaluate
 
-    flags.require_outputs(args, args.json, args.scores)
-    source = open_source(args.data, args.root, args.split)
-    with flags.model(args) as model, flags.shared_sweep(args, model) as how:
-        found = evaluate(model, source, how, args.scores).summary
+    with flags.model(args) as model:
+        source = flags.source(args, model)
+        with flags.shared_sweep(args, model) as how:
+            found = evaluate(model, source, how, args.scores).summary
     if not how.leads:
         return
     if args.json:

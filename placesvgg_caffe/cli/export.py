@@ -1,19 +1,22 @@
-from pathlib import Path
-
+from ..jobs import kinds
 from . import flags
 
 
 def add_arguments(parser: flags.Parser) -> None:
     flags.add_model(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="F.onnx|F.pt2", help="the file to write"
+    flags.add_output(
+        parser,
+        "--out",
+        kinds.EXPORT,
+        required=True,
+        metavar="F.onnx|F.pt2",
+        help="the file to write",
     )
 
 
 def run(args: flags.Args) -> None:
     from ..jobs.export import export
 
-    flags.require_outputs(args, args.out)
     with flags.model(args) as model:
         difference = export(model, args.out)
     print(f"Wrote {args.out}. Its probabilities are within {difference:.0e} of the engine's.")

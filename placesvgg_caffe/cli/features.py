@@ -1,5 +1,4 @@
-from pathlib import Path
-
+from ..jobs import kinds
 from . import flags
 
 
@@ -8,19 +7,23 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_source(parser)
     flags.add_sweep(parser)
     flags.add_blob(parser)
-    parser.add_argument(
-        "--out", type=Path, required=True, metavar="F.npz", help="gets features and labels"
+    flags.add_output(
+        parser,
+        "--out",
+        kinds.FEATURES,
+        required=True,
+        metavar="F.npz",
+        help="gets features and labels",
     )
 
 
 def run(args: flags.Args) -> None:
-    from ..data.sources import open_source
     from ..jobs.features import write_features
 
-    flags.require_outputs(args, args.out)
-    source = open_source(args.data, args.root, args.split, labelled=False)
-    with flags.model(args) as model, flags.shared_sweep(args, model) as how:
+    with flags.model(args) as model:
+        source = flags.source(args, model, labelled=False)
         blob = args.blob or model.feature_blob
-        images, width = write_features(model, source, blob, how, args.out)
+        with flags.shared_sweep(args, model) as how:
+            images, width = write_features(model, source, blob, how, args.out)
     if how.leads:
         print(f"Wrote {images:,} x {width:,} values of {blob} to {args.out}")

@@ -2,23 +2,28 @@
 
 import argparse
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..options import Compute
-from ..runtime.errors import InputError
-from ..runtime.files import require_writable
+from ..runtime.inputs import protected
+from ..runtime.outputs import Kind, claimed
+from ..runtime.runs import run_holding
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
+    from ..data.sources import Source
     from ..jobs.scoring import Sweep
     from ..model.model import Model
 
 Parser = argparse.ArgumentParser
 Args = argparse.Namespace
+STDOUT = Path("-")
 
 
 def natural(text: str) -> int:
@@ -91,9 +96,11 @@ def compute(args: Args) -> Compute:
 
 
 def add_preprocessing(parser: Parser) -> None:
-    group = parser.add_argument_group("preprocessing", "These override the .json beside DEPLOY.")
+    group = parser.add_argument_group(
+        "preprocessing", "These override what the weights and the .json beside DEPLOY record."
+    )
     group.add_argument(
-        "--mean", metavar="FILE|B,G,R", help=".binaryproto, .npy, .mat, values, or 0"
+        "--mean", type=Path, metavar="FILE|B,G,R", help=".binaryproto, .npy, .mat, values, or 0"
     )
     group.add_argument("--scale", type=positive, metavar="X", help="applied after the mean")
     group.add_argument(
@@ -113,10 +120,18 @@ def add_model(parser: Parser, several: bool = False) -> None:
 
 
 def model(args: Args, on: Compute | None = None) -> "Model":
-    from ..model.model import Model
+    from ..jobs.opening import open_model
+    from ..model.meaning import Stated
 
-    stated = (args.mean, args.scale, args.size, args.labels)
-    return Model(args.model, args.weights, *stated, compute=on or compute(args))
+    stated = Stated(args.mean, args.scale, args.size, args.labels)
+    return open_model(args.model, args.weights, stated, on or compute(args))
+
+
+def source(args: Args, opened: "Model", labelled: bool = True) -> "Source":
+    from ..data.sources import open_source
+    from ..jobs.opening import held_out_by
+
+    return open_source(args.data, args.root, args.split, partial(held_out_by, opened), labelled)
 
 
 def add_sweep(parser: Parser) -> None:
@@ -140,14 +155,27 @@ def add_source(parser: Parser) -> None:
     add_selection(parser)
 
 
-def require_outputs(args: Args, *outputs: Path | None) -> None:
-    """Before the work starts: each output can be written, and replaces no other file named."""
-    named = [value.resolve() for value in vars(args).values() if isinstance(value, Path)]
-    for path in filter(None, outputs):
-        require_writable(path)
-        beside_model = path.resolve() == args.model.with_suffix(".json").resolve()
-        if beside_model or named.count(path.resolve()) > 1:
-            raise InputError(f"{path} is an input or another output; choose another name")
+def add_output(parser: Parser, name: str, kind: Kind | None = None, **options: Any) -> None:
+    """A path that the command writes; any other path is an input. Without a `kind`, the job
+    claims its files itself."""
+    action = parser.add_argument(name, type=Path, **options)
+    parser.set_defaults(outputs={**parser.get_default("outputs"), action.dest: kind})
+
+
+@contextmanager
+def guarded(args: Args, writes: bool) -> Iterator[None]:
+    """Before the work starts, protect the command's inputs and claim its outputs."""
+    inputs = []
+    for name, value in vars(args).items():
+        if name not in args.outputs:
+            inputs += value if isinstance(value, list) else [value]
+    with ExitStack() as stack:
+        stack.enter_context(protected(path for path in inputs if isinstance(path, Path)))
+        for name, kind in args.outputs.items():
+            path = getattr(args, name)
+            if writes and kind and path not in (None, STDOUT):
+                stack.enter_context(claimed(path, kind))
+        yield
 
 
 @contextmanager
@@ -200,7 +228,8 @@ def add_start(parser: Parser) -> None:
     )
     parser.add_argument(
         *caffe_style("weights"),
-        action="append",
+        type=_weight_files,
+        action="extend",
         default=[],
         metavar="W",
         help="caffemodels to start from, separated by commas",
@@ -210,6 +239,20 @@ def add_start(parser: Parser) -> None:
     )
 
 
-def weight_files(args: Args) -> list[Path]:
-    parts = ([text] if Path(text).exists() else text.split(",") for text in args.weights)
-    return [Path(name) for part in parts for name in part]
+def _weight_files(text: str) -> list[Path]:
+    return [Path(text)] if os.path.exists(text) else list(map(Path, text.split(",")))
+
+
+@contextmanager
+def keeping_results_true(output: Path) -> Iterator[Callable[[], None]]:
+    """A command that writes inside a run may outdate the run's figures."""
+    from ..runtime.cluster import find_place
+
+    folder = run_holding(output)
+    if folder and find_place().rank == 0:
+        from ..jobs.run.publishing import refreshed
+
+        with refreshed(folder) as begun:
+            yield begun
+    else:
+        yield lambda: None

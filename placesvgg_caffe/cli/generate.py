@@ -10,25 +10,30 @@ def add_arguments(parser: flags.Parser) -> None:
     add = parser.add_argument
     add("--classes", type=flags.count, metavar="N", help="default: 205, or as many as --labels has")
     add("--labels", type=Path, metavar="FILE", help="class names, such as a database's labels.txt")
-    add("--mean", metavar="FILE|B,G,R", help="values, or a mean image; default: Places205's values")
-    add("--train-db", metavar="DB", help="default: data/train_lmdb, below --out")
-    add("--val-db", metavar="DB", help="default: data/val_lmdb, below --out")
-    add("--val-images", type=flags.count, metavar="N", help="default: those in --val-db, or 20500")
     add(
-        "--out",
+        "--mean",
         type=Path,
+        metavar="FILE|B,G,R",
+        help="values, or a mean image; default: Places205's values",
+    )
+    add("--train-db", type=Path, metavar="DB", help="default: data/train_lmdb, below --out")
+    add("--val-db", type=Path, metavar="DB", help="default: data/val_lmdb, below --out")
+    add("--val-images", type=flags.count, metavar="N", help="default: those in --val-db, or 20500")
+    flags.add_output(
+        parser,
+        "--out",
         default=Path(),
         metavar="DIR",
         help="gets models/ and solvers/; default: .",
     )
-    add("--overwrite", action="store_true", help="replace edited files too")
+    add("--overwrite", action="store_true", help="set edited files aside, instead of stopping")
 
 
-def _as_written(path: str | None, out: Path) -> str | None:
+def _as_written(path: Path | None, out: Path) -> str | None:
     """A path from the command line as the prototxts need it, which are run from `out`."""
     if path is None:
         return None
-    full, base = Path(path).absolute(), out.absolute()
+    full, base = path.absolute(), out.absolute()
     return str(
         full.relative_to(base) if full.is_relative_to(base) and ".." not in full.parts else full
     )
@@ -40,7 +45,7 @@ def run(args: flags.Args) -> None:
 
     classes, stated = None, {"val_images": args.val_images}
     if args.labels:
-        from ..data.classes import read_classes
+        from ..data.label_files import read_classes
 
         classes = read_classes(args.labels)
         if (args.classes or len(classes)) != len(classes):
@@ -48,19 +53,20 @@ def run(args: flags.Args) -> None:
                 f"{args.labels} has {len(classes)} names, but --classes is {args.classes}"
             )
     if args.mean:
-        from ..formats.mean import parse_mean, per_channel
+        from ..formats.mean import parse_mean, per_channel, require_pixel_range
 
-        mean = parse_mean(args.mean)
+        mean = parse_mean(str(args.mean))
+        require_pixel_range(mean)
         is_image = mean.shape[:2] != (1, 1)
         stated |= (
             {"mean_file": _as_written(args.mean, args.out)}
             if is_image
             else {"mean": per_channel(mean)}
         )
-    if args.val_db and not args.val_images and Path(args.val_db).exists():
+    if args.val_db and not args.val_images and args.val_db.exists():
         from ..formats.database import open_database
 
-        stated["val_images"] = len(open_database(Path(args.val_db)))
+        stated["val_images"] = len(open_database(args.val_db))
     recipe = flags.recipe(
         args,
         gpus=args.gpus,

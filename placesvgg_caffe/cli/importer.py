@@ -10,17 +10,17 @@ def add_arguments(parser: flags.Parser) -> None:
         metavar="NAME|FILE",
         help="such as timm/vgg16.tv_in1k, or a .safetensors or .pth file",
     )
-    add("--out", type=Path, required=True, metavar="DIR", help="gets the nets, solvers and weights")
+    flags.add_output(
+        parser, "--out", required=True, metavar="DIR", help="gets the nets, solvers and weights"
+    )
     add("--labels", type=Path, metavar="FILE", help="class names, one per line")
     add("--overwrite", action="store_true", help="replace an earlier import")
 
 
 def run(args: flags.Args) -> None:
-    from ..data.classes import read_classes
     from ..jobs.importer import WEIGHTS_FILE, import_vgg
 
-    classes = read_classes(args.labels) if args.labels else None
-    found = import_vgg(args.source, args.out, classes, args.overwrite)
+    found = import_vgg(args.source, args.out, args.labels, args.overwrite)
     print(
         f"Imported {found.name} with {found.classes} classes. "
         f"It takes BGR minus {','.join(map(str, found.mean))}."

@@ -14,7 +14,7 @@ def add_arguments(parser: flags.Parser) -> None:
         metavar="SOURCE",
         help="a list file, class folders, or a data set with --split",
     )
-    add("db", type=Path, metavar="DB", help="the folder to make")
+    flags.add_output(parser, "db", metavar="DB", help="the folder to make")
     flags.add_selection(parser)
     add("--labels", type=Path, metavar="FILE", help="class names in the order of their numbers")
     add(
@@ -36,10 +36,10 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..data.classes import read_classes
-    from ..data.layouts import read_images
+    from ..data.label_files import read_classes
     from ..data.pack import PackOptions, pack
     from ..data.records import SKIPPED_FILE
+    from ..data.sources import read_images
 
     if args.size > _LARGEST:
         raise InputError(f"--size can be at most {_LARGEST}")
@@ -49,7 +49,8 @@ def run(args: flags.Args) -> None:
     options = PackOptions(
         args.size, args.encode, not args.no_shuffle, args.seed, args.skip_bad, args.overwrite
     )
-    packed = pack(source, args.db, options)
+    with flags.keeping_results_true(args.db):
+        packed = pack(source, args.db, options)
     classes = f" in {len(source.classes)} classes" if source.classes else ""
     print(f"Packed {packed.count:,} images{classes} into {args.db}")
     print(f"Mean (B,G,R): {','.join(map(str, packed.mean))}")

@@ -1,7 +1,8 @@
 import json
 from pathlib import Path
 
-from ..runtime.files import write_json
+from ..jobs import kinds
+from ..runtime.outputs import require_writable, write_json
 from . import console, flags
 
 
@@ -11,10 +12,13 @@ def add_arguments(parser: flags.Parser) -> None:
     add("images", type=Path, nargs="+", metavar="IMAGE", help="photographs, or folders of them")
     flags.add_sweep(parser)
     add("--top", type=flags.count, default=5, metavar="N", help="classes to show; default: 5")
-    add("--heatmap", type=Path, metavar="DIR", help="write a Grad-CAM overlay for each photograph")
-    add(
+    flags.add_output(
+        parser, "--heatmap", metavar="DIR", help="write a Grad-CAM overlay for each photograph"
+    )
+    flags.add_output(
+        parser,
         "--json",
-        type=Path,
+        kinds.PREDICTIONS,
         metavar="F",
         help="write the predictions; - prints them instead of the table",
     )
@@ -24,10 +28,8 @@ def run(args: flags.Args) -> None:
     from ..jobs.predict import find_images, predict, write_heatmaps
     from ..jobs.scoring import Sweep
 
-    to_stdout = args.json == Path("-")
-    flags.require_outputs(
-        args, None if to_stdout else args.json, args.heatmap and args.heatmap / "a.jpg"
-    )
+    if args.heatmap:
+        require_writable(args.heatmap / "heatmap.jpg")
     paths = find_images(args.images)
     with flags.model(args) as model:
         guesses = predict(model, paths, Sweep(args.views, args.batch_size), args.top)
@@ -42,7 +44,7 @@ def run(args: flags.Args) -> None:
             )
             for file, entry in zip(drawn, entries):
                 entry["heatmap"] = str(file)
-    if to_stdout:
+    if args.json == flags.STDOUT:
         print(json.dumps(entries, indent=2))
         return
     if args.json:

@@ -19,7 +19,7 @@ def add_arguments(parser: flags.Parser) -> None:
         help="Places205, Places365, train/ with val/ or test/, class folders, "
         "or train_lmdb/ with val_lmdb/",
     )
-    add("--out", type=Path, required=True, metavar="DIR", help="the run's folder")
+    flags.add_output(parser, "--out", required=True, metavar="DIR", help="the run's folder")
     add(
         "--transfer",
         type=Path,
@@ -32,6 +32,7 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_recipe(parser, depths="11 13 16")
     flags.add_engine(parser, training=True)
     add("--encode", choices=["jpg", "png"], help="pack compressed images instead of raw pixels")
+    add("--skip-bad", action="store_true", help="leave out missing and unreadable images")
     add("--dry-run", action="store_true", help="only print the training commands")
     add(
         "--weights",
@@ -54,8 +55,8 @@ def run(args: flags.Args) -> None:
         )
     title, trained = f"The {args.preset or 'paper'} preset", None
     if args.weights:
-        args.model = args.model or args.weights.with_name("deploy.prototxt")
-        if not args.model.exists() and args.weights.exists():
+        args.model = args.model or args.weights.parent / "deploy.prototxt"
+        if not args.model.exists() and args.weights.is_file():
             raise InputError(
                 f"{args.model} does not exist. Give the weights' deploy net as --model"
             )
@@ -70,6 +71,7 @@ def run(args: flags.Args) -> None:
         compute=Compute(args.engine, args.precision),
         gpus=args.gpus,
         encode=args.encode,
+        skip_bad=args.skip_bad,
         trained=trained,
     )
     if args.dry_run:
@@ -79,8 +81,8 @@ def run(args: flags.Args) -> None:
 
 
 def run_and_show(request: "Request") -> None:
-    from ..jobs.report import results_table
     from ..jobs.run.reproduce import reproduce
+    from ..jobs.run.results import results_table
 
     results = reproduce(request)
     print()

@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from ..runtime.errors import InputError
@@ -28,9 +29,10 @@ def run(args: flags.Args) -> None:
     from ..runtime.signals import Effects
 
     effects = Effects(args.sigint_effect, args.sighup_effect)
-    training = Training(args.solver, flags.weight_files(args), args.snapshot, effects=effects)
+    training = Training(args.solver, args.weights, args.snapshot, effects=effects)
     if not args.dry_run:
-        train(training, flags.compute(args))
+        with flags.keeping_results_true(read_solver(args.solver).log_path) as begun:
+            train(replace(training, on_start=begun), flags.compute(args))
     elif args.engine == "caffe":
         solver = read_solver(args.solver)
         move = "" if solver.base == Path() else f"cd {shlex.quote(str(solver.base))} && "

@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from ..runtime.files import write_json
+from ..jobs import kinds
+from ..runtime.outputs import write_json
 from . import flags
 from .evaluate import describe
 
@@ -23,14 +24,13 @@ def add_arguments(parser: flags.Parser) -> None:
         metavar="C",
         help="default: by cross-validation on the training split",
     )
-    add("--json", type=Path, metavar="F", help="write the figures")
+    flags.add_output(parser, "--json", kinds.TRANSFER, metavar="F", help="write the figures")
 
 
 def run(args: flags.Args) -> None:
     from ..jobs.scoring import Sweep
     from ..jobs.transfer import open_transfer_set, transfer
 
-    flags.require_outputs(args, args.json)
     data = open_transfer_set(args.data)
     with flags.model(args) as model:
         found = transfer(model, data, Sweep(args.views, args.batch_size), args.blob, args.svm_c)

@@ -9,7 +9,7 @@ def add_arguments(parser: flags.Parser) -> None:
         "source", type=Path, metavar="SOURCE.caffemodel", help="the trained weights"
     )
     parser.add_argument("target", type=Path, metavar="TARGET.prototxt", help="the deeper net")
-    parser.add_argument("out", type=Path, metavar="OUT.caffemodel", help="the weights to write")
+    flags.add_output(parser, "out", metavar="OUT.caffemodel", help="the weights to write")
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--layers",
@@ -27,17 +27,17 @@ def add_arguments(parser: flags.Parser) -> None:
     parser.add_argument(
         "--overwrite",
         action="store_true",
-        help="replace OUT even if it is not an earlier transplant",
+        help="set OUT aside if it is not an earlier transplant, instead of stopping",
     )
 
 
 def run(args: flags.Args) -> None:
     from ..formats.shapes import show
-    from ..vgg.transplant import transplant
+    from ..vgg.transplant import Transplant, transplant
 
-    rows = transplant(
-        args.source, args.target, args.out, args.layers, args.identity, args.seed, args.overwrite
-    )
+    plan = Transplant(args.source, args.target, args.layers, args.identity, args.seed)
+    with flags.keeping_results_true(args.out):
+        rows = transplant(plan, args.out, args.overwrite)
     table = [[row.layer, show(row.shape), row.origin] for row in rows]
     console.print_table([["Layer", "Weights", "Origin"], *table], words=3)
     print(f"Wrote {args.out}")

@@ -2,15 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from ..runtime.errors import InputError, some
-from ..runtime.files import MIB, read_text, write_text
+from .parts import part_named
 
-_LETTER = re.compile(r"^/?[a-z]/")  # Places and SUN file classes under their first letter
-_NUMBERED = re.compile(r'"?(?P<name>.*?[^\s,;"])"?[\s,;]+"?(?P<number>[0-9]{1,9})"?[\s,;]*')
-_NUMBER_FIRST = re.compile(r'"?(?P<number>[0-9]{1,9})"?[\s,;:]+"?(?P<name>.*?[^\s,;"])[\s,;"]*')
+# Places and SUN file classes under their first letter, as in a/abbey and b/bakery/shop.
+_LETTER = re.compile(r"^/?[a-z]/")
+_UNDER_LETTER = re.compile(r"(?:^|/)([a-z])/(\1.*)")
+_COUNTER = re.compile(r"^[0-9]+[\s,;:]+|[\s,;]+[0-9]+$")
 
 
 def class_name(text: str) -> str:
@@ -23,34 +24,91 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(unique, key=int) if all(name.isdecimal() for name in unique) else unique
 
 
-def read_classes(path: Path) -> list[str]:
-    """Names by class number, from lines that hold a name alone or a name and its number."""
-    text = read_text(path, "labels file", 16 * MIB)
-    lines = [line.strip() for line in text.split("\n") if re.search(r"[^\s,;]", line)]
-    if not lines or max(map(len, lines)) > 1000:
-        raise InputError(f"labels file {path} must hold one class name per line")
-    for pattern in (_NUMBERED, _NUMBER_FIRST):
-        rows = [pattern.fullmatch(line) for line in lines]
-        rows = rows[rows[0] is None :]  # a header
-        named = {int(row["number"]): class_name(row["name"]) for row in rows if row}
-        # Names such as 'zone 0' and 'zone 1' only look numbered.
-        if len(set(named.values())) == len(rows) > 1 and max(named) == len(rows) - 1:
-            return [named[number] for number in range(len(rows))]
-    return [class_name(line) for line in lines]
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
-def write_classes(path: Path, names: Sequence[str]) -> None:
-    write_text(path, "".join(f"{name}\n" for name in names))
+def classes_of_folders(folders: Iterable[str]) -> dict[str, str]:
+    """The class that each folder stands for: its path, without what leads to all of them."""
+    steps = {folder: folder.split("/") for folder in folders}
+    lettered = {folder: found[2] for folder in steps if (found := _UNDER_LETTER.search(folder))}
+    if len(lettered) == len(steps):
+        return {folder: class_name(name) for folder, name in lettered.items()}
+    while all(len(path) > 1 for path in steps.values()):
+        firsts = {path[0] for path in steps.values()}
+        if len(firsts) > 1 and not all(map(_is_split_name, firsts)):
+            break
+        steps = {folder: path[1:] for folder, path in steps.items()}
+    return {folder: class_name("/".join(path)) for folder, path in steps.items()}
+
+
+def _is_split_name(name: str) -> bool:
+    part = part_named(name)
+    return part is not None and not part.subject
+
+
+def shown_by_paths(
+    paths: Iterable[str], labels: Iterable[int], name_of: Callable[[str], str | None]
+) -> dict[int, str | None]:
+    """For each label, the class of the folders that hold most of its images. The result is empty
+    where two labels share a class, because the folders then stand for something else."""
+    votes: dict[int, Counter[str | None]] = defaultdict(Counter)
+    for (folder, label), count in Counter(zip(map(folder_of, paths), labels)).items():
+        votes[label][name_of(folder)] += count
+    shown = {}
+    for label, names in votes.items():
+        name, count = names.most_common(1)[0]
+        shown[label] = name if 2 * count > names.total() else None
+    named = [name for name in shown.values() if name]
+    return shown if len(set(named)) == len(named) else {}
+
+
+def _numbering(classes: Sequence[str]) -> dict[str, int]:
+    """Each class's number, under its name and under the other spellings that mean only it."""
+    numbers: dict[str, int] = {}
+    # Places365's folders are also distributed with 'bakery/shop' spelled 'bakery-shop'.
+    for respelled in (
+        [_COUNTER.sub("", name) for name in classes],
+        [name.replace("/", "-") for name in classes],
+    ):
+        counts = Counter(respelled)
+        numbers |= {name: number for number, name in enumerate(respelled) if counts[name] == 1}
+    return numbers | {name: number for number, name in enumerate(classes)}
 
 
 def numbers_of(names: Sequence[str], classes: Sequence[str], owner: object) -> list[int]:
     """The number that each name has in `classes`."""
-    # Places365's folders are also distributed with 'bakery/shop' spelled 'bakery-shop'.
-    known = {name.replace("/", "-"): number for number, name in enumerate(classes)}
-    known |= {name: number for number, name in enumerate(classes)}
+    known = _numbering(classes)
+    # A labels file reads the line '0 forest' as 'forest', but a folder keeps its whole name.
+    plain = [_COUNTER.sub("", name) for name in names]
+    if not known.keys() & set(names) and set(plain) <= set(classes):
+        names = plain if len(set(plain)) == len(plain) else names
     if unknown := [name for name in names if name not in known]:
         raise InputError(
             f"{owner} has classes that are not among the {len(classes)} known ones: "
             f"{some(unknown)}. The known ones are {some(classes, 5)}"
         )
     return [known[name] for name in names]
+
+
+def same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether both give every number the same class, in whatever spelling."""
+    try:
+        return list(first) == list(second) or numbers_of(first, second, "") == [*range(len(second))]
+    except InputError:
+        return False
+
+
+def class_finder(classes: Sequence[str]) -> Callable[[str], str | None]:
+    """A function that finds which of `classes` a folder's path names, if any."""
+    known = _numbering(classes)
+
+    def find(folder: str) -> str | None:
+        steps = unicodedata.normalize("NFC", folder).split("/")
+        for stop in range(len(steps), 0, -1):
+            for start in range(stop):
+                if (name := "/".join(steps[start:stop])) in known:
+                    return classes[known[name]]
+        return None
+
+    return find

@@ -72,6 +72,11 @@ class Feed:
     def shape(self) -> Shape:
         return (self.image_shape[2], *self._size)
 
+    def common_size(self) -> tuple[int, int] | None:
+        """The height and width of the images that crops are cut from, unless they vary."""
+        sizes = {self._load(index)[0].shape[:2] for index in range(min(8, len(self.source)))}
+        return sizes.pop() if len(sizes) == 1 else None
+
     def _load(self, index: int) -> tuple[np.ndarray, int]:
         image, label = self.source.load(index, self._channels)
         return resize(image, self._resize_to) if self._resize_to else image, label

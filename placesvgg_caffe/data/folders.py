@@ -1,23 +1,35 @@
-"""Folders of class folders."""
+"""Walking folders of photographs, and reading class folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from ..runtime import runs
 from ..runtime.errors import InputError, some
-from .classes import class_name
-from .images import is_image
-from .imageset import ImageSet, by_class_name
+from .classes import class_name, folder_of
+from .images import is_heat_map, is_image
+from .imageset import ImageSet, Unlabelled, by_class_name
+from .parts import is_container, names_no_class
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
+_OF_A_RUN = {*runs.ENTRIES, runs.DRAWN_SCENES, runs.DRAWN_TRANSFER}
 
 
-def _is_wanted(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _CLUTTER
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, in order, without clutter and without a run's own files."""
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    if any(entry.name == runs.INDEX for entry in entries):
+        entries = [entry for entry in entries if entry.name not in _OF_A_RUN]
+    return [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if _is_wanted(path.name) and path.is_dir())
+    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
+
+
+def _is_photograph(entry: os.DirEntry[str]) -> bool:
+    is_file = not entry.is_dir() and (entry.is_file() or entry.is_symlink())
+    return is_file and is_image(entry.path) and not is_heat_map(entry.path)
 
 
 def images_below(folder: Path) -> Iterator[str]:
@@ -27,31 +39,106 @@ def images_below(folder: Path) -> Iterator[str]:
         real = os.path.realpath(place)
         if real in above:  # a link back to a parent
             return
-        for entry in sorted(os.scandir(place), key=lambda entry: entry.name):
-            if not _is_wanted(entry.name):
-                continue
+        for entry in _entries(place):
             if entry.is_dir():
                 yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
-            elif (entry.is_file() or entry.is_symlink()) and is_image(entry.path):
+            elif _is_photograph(entry):
                 yield prefix + entry.name
 
     return walk(str(folder), "", ())
 
 
-def read_folders(folder: Path) -> ImageSet:
+def has_loose_images(folder: Path) -> bool:
+    return any(map(_is_photograph, _entries(folder)))
+
+
+def image_folders(folder: Path) -> list[Path]:
+    """The subfolders that hold an image at any depth."""
+    return [path for path in subfolders(folder) if any(images_below(path))]
+
+
+def other_folders(folder: Path) -> list[Path]:
+    """The subfolders that hold only other things, such as annotations, databases or runs."""
+    return [path for path in subfolders(folder) if _entries(path) and not any(images_below(path))]
+
+
+def wrapped_in(folder: Path, known: Collection[str] = ()) -> Path | None:
+    """The one folder that `folder` only wraps, as an archive does. A `known` class is not one."""
+    inside = image_folders(folder)
+    if len(inside) != 1 or has_loose_images(folder):
+        return None
+    only = inside[0]
+    if class_name(only.name) in known:
+        return None
+    children = image_folders(only)
+    is_letter = len(only.name) == 1 and all(path.name[0] == only.name for path in children)
+    if children and not is_letter and not has_loose_images(only):
+        return only
+    # A single folder of photographs may be a class, unless its name or its neighbours deny that.
+    doubled = only.name.lower() == folder.resolve().name.lower()
+    return only if doubled or names_no_class(only.name) else None
+
+
+def unwrapped(folder: Path, known: Collection[str] = ()) -> Path:
+    while inner := wrapped_in(folder, known):
+        folder = inner
+    return folder
+
+
+def has_class_folders(folder: Path, known: Collection[str] = ()) -> bool:
+    return bool(image_folders(unwrapped(folder, known)))
+
+
+def read_folders(folder: Path, known: Collection[str] = ()) -> ImageSet:
+    """Class folders, below any wrappers."""
+    origin, folder = folder, unwrapped(folder, known)
     names = list(images_below(folder))
     if not names:
         raise InputError(f"{folder} holds no images")
     if loose := [name for name in names if "/" not in name]:
-        raise InputError(
+        raise (Unlabelled if len(loose) == len(names) else InputError)(
             f"{folder} has images that are in no class folder: {some(loose, 4)}. "
             "Put each in a folder named after its class, or give a list file"
         )
-    if all(name[1] == "/" and name[0].islower() and name.count("/") > 1 for name in names):
-        # Places and SUN: a/abbey/x.jpg and b/bakery/shop/y.jpg.
-        owners = [class_name(name.rpartition("/")[0]) for name in names]
-        return by_class_name(folder, folder, names, owners)
+    if all(map(_is_under_letter, names)):
+        owners = [class_name(folder_of(name)) for name in names]
+        return by_class_name(origin, folder, names, owners)
+    _require_classes(folder, names)
     owners = [class_name(name.partition("/")[0]) for name in names]
     # An empty folder keeps its number, so that the classes after it do not shift.
-    every = [class_name(path.name) for path in subfolders(folder)]
-    return by_class_name(folder, folder, names, owners, every)
+    empty = [class_name(path.name) for path in subfolders(folder) if not _entries(path)]
+    return by_class_name(origin, folder, names, owners, empty)
+
+
+def _is_under_letter(name: str) -> bool:
+    """Places and SUN: a/abbey/x.jpg and b/bakery/shop/y.jpg."""
+    letter, _, rest = name.partition("/")
+    return len(letter) == 1 and letter.islower() and "/" in rest
+
+
+def _require_classes(folder: Path, names: list[str]) -> None:
+    """Stop where the subfolders may well be something other than classes."""
+    children: dict[str, set[str]] = {}
+    for path in set(map(folder_of, names)):
+        top, child, *_ = [*path.split("/"), ""]
+        children.setdefault(top, set()).add(child)
+    tops = sorted(children)
+    if len(tops) == 1 and (others := other_folders(folder)):
+        raise Unlabelled(
+            f"{folder} has its images in {tops[0]}/ and other files in {others[0].name}/, so it "
+            "has no class folders. Put each image in a folder named after its class, or give a "
+            "list file"
+        )
+    if containers := [top for top in tops if is_container(top)]:
+        raise InputError(
+            f"{folder} has {containers[0]}/ among {some(tops)}, so these do not look like classes. "
+            "Give the folder that holds the class folders, or rename it if it is a class"
+        )
+    # Such as 2019/beach and 2020/beach. Classes may have subfolders too, but then have few.
+    shared = sorted(name for name in set.intersection(*children.values()) if not name.isdecimal())
+    if 1 < len(tops) <= len(shared) and "" not in shared:
+        raise InputError(
+            f"in {folder}, each of {some(tops)} holds {some(shared)}, so either could be the "
+            "classes. Give one of those folders, name them train and val if they are a split, or "
+            "give a list file"
+        )

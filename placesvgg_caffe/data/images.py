@@ -1,5 +1,6 @@
 """Decoding and resizing. Every image in this package is H x W x C, in BGR order."""
 
+import os
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ from ..runtime.errors import InputError
 from ..runtime.files import MIB, require_file
 
 FILE_LIMIT = 512 * MIB
+_HEAT_MAP = b"placesvgg heat map"
 
 Size = tuple[int, int]  # height, width
 
@@ -28,6 +30,20 @@ def is_image(path: str) -> bool:
         return True
     # OpenCV crashes on a name that is not valid Unicode, but takes its bytes.
     return cv2.haveImageReader(path.encode("utf-8", "surrogateescape"))  # type: ignore[arg-type]
+
+
+def as_heat_map(jpeg: bytes) -> bytes:
+    """A JPEG with a comment that tells it from a photograph. It goes after the JFIF header."""
+    end = 4 + int.from_bytes(jpeg[4:6])
+    comment = b"\xff\xfe" + (2 + len(_HEAT_MAP)).to_bytes(2) + _HEAT_MAP
+    return jpeg[:end] + comment + jpeg[end:]
+
+
+def is_heat_map(path: str | Path) -> bool:
+    if "_heatmap" not in os.path.basename(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return _HEAT_MAP in file.read(64)
 
 
 def read_bytes(path: Path) -> bytes:

@@ -1,193 +1,196 @@
-"""Data sets as they are distributed, and the class numbering that comes with each."""
+"""Working out what a data set's folder holds, however it was downloaded and unpacked."""
 
-import os
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
-from ..runtime.errors import InputError
-from .classes import class_name, read_classes
-from .folders import read_folders, subfolders
-from .imageset import ImageSet
-from .lists import read_list
-
-_TRAIN_FOLDERS = ("train", "training")
-_HELD_OUT_FOLDERS = ("val", "valid", "validation", "test", "testing")
-_HELD_OUT_SHARE = 0.2
-_PLACES205_IMAGES = "data/vision/torralba/deeplearning/images256"
-
-
-@dataclass(frozen=True)
-class _Layout:
-    name: str
-    train_list: str  # a regular expression
-    test_list: str  # filled in from the match
-    train_roots: tuple[str, ...]
-    test_roots: tuple[str, ...]
-    index: str | None = None
-
-
-_LAYOUTS = (
-    _Layout(
-        "Places205",
-        r"train_places205\.csv",
-        "val_places205.csv",
-        (_PLACES205_IMAGES, "images256"),
-        (_PLACES205_IMAGES, "images256"),
-        "categoryIndex_places205.csv",
-    ),
-    _Layout(
-        "Places365",
-        r"places365_train_standard\.txt",
-        "places365_val.txt",
-        ("data_256", "data_256_standard", "data_large", "data_large_standard"),
-        ("val_256", "val_large"),
-        "categories_places365.txt",
-    ),
-    _Layout("MIT67", r"TrainImages\.txt", "TestImages.txt", ("Images",), ("Images",)),
-    _Layout(
-        "SUN397",
-        r"Training_(\d+)\.txt",
-        r"Testing_\1.txt",
-        ("SUN397",),
-        ("SUN397",),
-        "ClassName.txt",
-    ),
+from ..runtime.errors import InputError, some
+from . import benchmarks
+from .folders import (
+    has_class_folders,
+    has_loose_images,
+    image_folders,
+    other_folders,
+    read_folders,
+    unwrapped,
+    wrapped_in,
 )
+from .imageset import ImageSet, Unlabelled
+from .lists import names_images, read_list
+from .parts import HELD_OUT, TRAIN, UNLABELLED, Part, part_named
+from .splits import Split
+
+_LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 
 
 @dataclass(frozen=True)
-class Split:
+class DataSet:
     layout: str
-    train: ImageSet
-    test: ImageSet
+    images: ImageSet  # all that have labels or, where there are splits, the first training set
+    splits: list[Split] = field(default_factory=list)
+    left_out: list[Path] = field(default_factory=list)
+    published_as: str | None = None
 
 
-def _near(folder: Path) -> list[Path]:
-    """Archives unpack into a folder of their own, so lists may be one level down."""
-    return [folder, *(path for path in subfolders(folder) if os.access(path, os.R_OK))]
-
-
-def _first(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
-    names = list(names)
-    return next((f / name for f in folders for name in names if (f / name).exists()), None)
-
-
-def _find_lists(folder: Path) -> list[tuple[_Layout, Path, Path]]:
-    """The training and test lists of the first layout that has any."""
-    for place in _near(folder):
-        names = sorted(name for name in os.listdir(place) if name.endswith((".txt", ".csv")))
-        for layout in _LAYOUTS:
-            matches = filter(None, (re.fullmatch(layout.train_list, name) for name in names))
-            if found := [
-                (layout, place / m[0], place / m.expand(layout.test_list)) for m in matches
-            ]:
-                return found
-    return []
-
-
-def _numbered(images: ImageSet, index: Path | None) -> ImageSet:
-    """`images` under a data set's index. Without one, Places205's paths still name its classes."""
-    if index:
-        return images.under(read_classes(index))
-    if images.classes is None:
-        used, first = np.unique(images.labels, return_index=True)
-        names = [class_name(images.names[i].rpartition("/")[0]) for i in first]
-        if used[-1] == len(used) - 1 == len(set(names)) - 1:
-            return images.under(names)
-    return images
-
-
-def _from_lists(folder: Path, layout: _Layout, train_list: Path, test_list: Path) -> Split:
-    def read(path: Path, roots: tuple[str, ...]) -> ImageSet:
-        return read_list(path, _first(_near(folder), roots) or folder)
-
-    index = _first(_near(folder), [layout.index]) if layout.index else None
-    train = _numbered(read(train_list, layout.train_roots), index)
-    test = read(test_list, layout.test_roots)
-    return Split(layout.name, train, test.under(train.classes) if train.classes else test)
-
-
-def _named(folder: Path, names: tuple[str, ...]) -> Path | None:
-    found = {path.name.lower(): path for path in subfolders(folder)}
-    return next((found[name] for name in names if name in found), None)
-
-
-def find_splits(folder: Path, prefer_test: bool = False) -> list[Split]:
-    """Each training and held-out pair in a data set's folder. Plain class folders have none."""
+def find_data_set(folder: Path, for_testing: bool = False) -> DataSet:
+    """Of val/ and test/, the latter is held out `for_testing`."""
     if not folder.is_dir():
         raise InputError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}")
-    if lists := _find_lists(folder):
-        return [_from_lists(folder, *found) for found in lists]
-    train = _named(folder, _TRAIN_FOLDERS)
-    held_out = _named(folder, _HELD_OUT_FOLDERS[:: -1 if prefer_test else 1])
-    if train and held_out:
-        return [Split("folders", read_images(train), read_images(held_out))]
-    return []
+    if found := benchmarks.find(folder):
+        name, splits = found
+        train = splits[0].train
+        return DataSet(name, train, splits, published_as=benchmarks.published_as(train))
+    if data := _from_parts(folder, HELD_OUT[::-1] if for_testing else HELD_OUT):
+        return data
+    lists = _lists_in(folder)
+    if len(lists) == 1 and not has_class_folders(folder):
+        return DataSet(f"the list {lists[0].name}", read_list(lists[0]).named_by_folders())
+    if inner := wrapped_in(folder):
+        data = find_data_set(inner, for_testing)
+        layout = f"{inner.name}/, which holds {data.layout}"
+        return replace(data, layout=layout, left_out=[*other_folders(folder), *data.left_out])
+    images = benchmarks.under_index_above(read_folders(folder))
+    return DataSet("class folders", images, left_out=other_folders(folder))
 
 
-def training_split(folder: Path, seed: int) -> Split:
-    """A folder's own split, or a seeded fifth of each class held out."""
-    if splits := find_splits(folder):
-        return splits[0]
-    only_train = [path for path in subfolders(folder) if path.name.lower() in _TRAIN_FOLDERS]
-    images = read_images(only_train[0] if subfolders(folder) == only_train != [] else folder)
-    rng = np.random.default_rng(seed)
-    held_out = np.zeros(len(images), bool)
-    for label in np.unique(images.labels):
-        members = rng.permutation(np.flatnonzero(images.labels == label))
-        held_out[members[: max(len(members) > 1, round(len(members) * _HELD_OUT_SHARE))]] = True
-    if not held_out.any():
-        raise InputError(f"{folder} has one image per class, which leaves none to validate on")
-    parts = (images.take(np.flatnonzero(part)) for part in (~held_out, held_out))
-    return Split(f"class folders, a fifth held out with seed {seed}", *parts)
+def training_part_beside(path: Path) -> ImageSet | None:
+    """The training set of the data set that a held-out folder or list belongs to, if any."""
+    place = path.resolve()
+    while wrapped_in(place.parent) == place:  # such as seg_test/seg_test
+        place = place.parent
+    part = part_named(place.stem if place.is_file() else place.name)
+    if part is None or part.role not in HELD_OUT:
+        return None
+    siblings = _lists_beside(place.parent) if place.is_file() else _named_folders(place.parent)
+    for train, other in _parts(siblings).items():
+        if other.role == TRAIN and other.goes_with(part):
+            with suppress(InputError):  # the held-out part can be read without it
+                return read_part(train)
+    return None
 
 
-def read_images(path: Path, root: Path | None = None, split: str | None = None) -> ImageSet:
-    """A list file, class folders, or the `split` of a data set, numbered as its training set is."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if split:
-        found = training_split(path, seed=0)
-        return found.train if split == "train" else found.test
-    if not path.is_dir():
-        return _read_list_of_set(path, root)
-    if root:
-        raise InputError(f"--root goes with a list file, but {path} is a folder")
-    if _find_lists(path) or (_named(path, _TRAIN_FOLDERS) and _named(path, _HELD_OUT_FOLDERS)):
-        raise InputError(f"{path} holds a whole data set. Add --split train or --split val")
-    return _read_folders_of_set(path)
+def _named_folders(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.iterdir()) if part_named(path.name) and path.is_dir()]
 
 
-def _read_list_of_set(path: Path, root: Path | None) -> ImageSet:
-    around = [path.parent, path.absolute().parent.parent]
-    for layout in _LAYOUTS:
-        is_train = re.fullmatch(layout.train_list, path.name)
-        if is_train or re.fullmatch(layout.test_list.replace(r"\1", r"\d+"), path.name):
-            roots = layout.train_roots if is_train else layout.test_roots
-            images = read_list(path, root or _first(around, roots))
-            if layout.index:
-                return _numbered(images, _first(around, [layout.index]))
-            train_list = path.with_name("TrainImages.txt")
-            return (
-                images.under(read_list(train_list).classes or []) if train_list.exists() else images
+def _lists_beside(folder: Path) -> list[Path]:
+    texts = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in _LIST_SUFFIXES)
+    return [path for path in texts if path.name[0] != "." and path.is_file() and names_images(path)]
+
+
+def _lists_in(folder: Path) -> list[Path]:
+    """Those in the folder or, failing that, those in a folder of their own."""
+    if found := _lists_beside(folder):
+        return found
+    return [
+        path
+        for place in other_folders(folder)
+        for path in _lists_beside(place)
+        if part_named(path.stem)
+    ]
+
+
+def _parts(paths: Sequence[Path]) -> dict[Path, Part]:
+    named = {path: part_named(path.stem if path.is_file() else path.name) for path in paths}
+    return {path: part for path, part in named.items() if part}
+
+
+def read_part(path: Path, known: Sequence[str] = ()) -> ImageSet:
+    if path.is_dir():
+        return benchmarks.under_index_above(read_folders(path, known))
+    return read_list(path).named_by_folders()
+
+
+def _training_part(parts: dict[Path, Part]) -> Path | None:
+    """Alone, a name such as train_station is a class. Beside test_station it is not."""
+    others = [part for part in parts.values() if part.role != TRAIN]
+    trains = {path: part for path, part in parts.items() if part.role == TRAIN}
+    plain = [path for path, part in trains.items() if not part.subject]
+    found = plain or [path for path, part in trains.items() if any(map(part.goes_with, others))]
+    exact = [path for path in found if path.stem.lower() in ("train", "training")]
+    if len(found := exact or found) > 1:
+        raise InputError(
+            f"any of {some(found)} could be the training set. Move all but one of them away"
+        )
+    return found[0] if found else None
+
+
+def _held_out_parts(parts: dict[Path, Part], train: Part, order: Sequence[str]) -> list[Path]:
+    def rank(path: Path) -> tuple[bool, int, int]:
+        part = parts[path]
+        return part.subject != train.subject, order.index(part.role), len(path.name)
+
+    fitting = [path for path, part in parts.items() if part.role in order and part.goes_with(train)]
+    return sorted(fitting, key=rank)
+
+
+def _from_parts(folder: Path, order: Sequence[str]) -> DataSet | None:
+    """A data set whose folders or lists are named after their roles."""
+    present = image_folders(folder)
+    folders, lists = _parts(present), _parts(_lists_in(folder))
+    train_folder, train_list = _training_part(folders), _training_part(lists)
+    choices = []
+    if train_folder and has_class_folders(train_folder):
+        choices.append((train_folder, folders))
+    if train_list:
+        choices.append((train_list, lists))
+    # One side may be folders and the other a list, as where only val/ is flat.
+    choices += [(train, folders | lists) for train, _ in choices]
+    read: dict[Path, ImageSet] = {}
+    for train, parts in choices:
+        for held_out in _held_out_parts(parts, parts[train], order):
+            read[train] = read.get(train) or read_part(train)
+            with suppress(Unlabelled):
+                test = read_part(held_out, read[train].classes or ()).numbered_as(read[train])
+                layout = f"{_shown(train)} beside {_shown(held_out)}"
+                unused = [path for path in present if path not in (train, held_out)]
+                left_out = unused if train.is_dir() and held_out.is_dir() else []
+                split = Split(read[train], test)
+                published_as = benchmarks.published_as(split.train)
+                return DataSet(layout, split.train, [split], left_out, published_as)
+    if train_folder and _is_training_set(train_folder, present, folders):
+        unused = [path for path in present if path != train_folder]
+        if has_class_folders(train_folder):
+            return DataSet(
+                f"class folders in {_shown(train_folder)}", read_part(train_folder), left_out=unused
             )
-    return read_list(path, root)
+        if not train_list:
+            raise Unlabelled(
+                f"{train_folder} has no class folders, and there is no list of its images beside "
+                "it. Put each image in a folder named after its class, or add a train.txt"
+            )
+    if train_list and (train_folder or not has_class_folders(folder)):
+        return DataSet(f"the list {train_list.name}", read_part(train_list))
+    return None
 
 
-def _read_folders_of_set(path: Path) -> ImageSet:
-    images, place = read_folders(path), path.resolve()
-    is_split = place.name.lower() in (*_TRAIN_FOLDERS, *_HELD_OUT_FOLDERS)
-    if images.names[0][1] == "/" and images.names[0].count("/") > 1:
-        indices = [layout.index for layout in _LAYOUTS if layout.index]
-        if index := _first([place, *place.parents[:5]], indices):
-            return images.under(read_classes(index))
-    train = _named(place.parent, _TRAIN_FOLDERS) if is_split else None
-    if train is None:
-        return images
-    if train.resolve() == place:
-        return replace(images, self_numbered=False)
-    return images.under(_read_folders_of_set(train).classes or [])
+def _shown(path: Path) -> str:
+    return f"{path.name}/" if path.is_dir() else path.name
+
+
+def _is_training_set(train: Path, present: Sequence[Path], parts: dict[Path, Part]) -> bool:
+    """Whether a folder with no labelled partner is a training set, or the class 'train'."""
+    partners = [
+        path for path, part in parts.items() if part.role != TRAIN and part.goes_with(parts[train])
+    ]
+    strangers = [path for path in present if path != train and path not in partners]
+    is_surely_split = any(
+        parts[path].subject == parts[train].subject or parts[path].role == UNLABELLED
+        for path in partners
+    )
+    if is_surely_split or not (partners or strangers):
+        return True
+    inside = unwrapped(train)
+    if has_loose_images(inside):
+        return False
+    neighbours = [*partners, *strangers]
+    # Many class folders beside a stray folder of photographs leave no doubt.
+    are_unlabelled = not any(map(has_class_folders, neighbours))
+    if are_unlabelled and len(image_folders(inside)) > 2 * len(neighbours):
+        return True
+    raise InputError(
+        f"{train} could be a training set, or one class beside "
+        f"{some([path.name for path in neighbours])}. Give that folder itself, name the held-out "
+        "one val, or rename it if it is a class"
+    )

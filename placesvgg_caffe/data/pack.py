@@ -3,33 +3,42 @@
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ..formats import schema
-from ..formats.database import DATA_FILE, is_database, record_key, write_records
+from ..formats.database import DATA_FILE, record_key, write_records
 from ..formats.mean import per_channel, write_mean
 from ..runtime import progress
 from ..runtime.errors import InputError
-from ..runtime.files import (
+from ..runtime.outputs import (
+    Kind,
+    claimed,
     existing_parent,
-    locked,
-    partial_name,
-    require_writable,
+    move,
     write_json,
     write_text,
+    writing_folder,
 )
 from ..runtime.parallel import ahead, cores
 from . import images, records
-from .classes import write_classes
+from .copies import mark_of
 from .imageset import ImageSet
+from .label_files import write_classes
 
 _CHUNK_BYTES = 4 << 20
 _LOOK_FURTHER = 2000  # images read after a bad one, so that one message can name several
+
+# Another tool's database may be the only copy of its images.
+_DATABASE = Kind(
+    "a database that 'pack' made",
+    lambda path: (path / records.SUMMARY_FILE).exists(),
+    is_folder=True,
+    needs_overwrite=True,
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,18 @@ class _Chunk:
 
 
 def pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
-    _require_free(target, options.overwrite)
+    if target.is_dir() and set(os.listdir(target)) - set(records.KNOWN_FILES):
+        raise InputError(f"{target} exists and holds more than a database. Choose another name")
+    with claimed(target, _DATABASE, options.overwrite):
+        return _pack(source, target, options)
+
+
+def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
     source = source.locate()[0] if options.skip_bad else source.present()
     if options.shuffle:
         source = source.take(np.random.default_rng(options.seed).permutation(len(source)))
     whole = _Chunk(np.zeros((options.size, options.size, 3), np.uint64))
-    with _building(target) as folder:
+    with writing_folder(target) as folder:
         _require_space(source, target, options)
         # Until it is whole, the file has a name that no reader of LMDBs looks for.
         write_records(folder / "partial", _stream(source, target, options, whole))
@@ -77,7 +92,7 @@ def pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
         if whole.problems:
             write_text(folder / records.SKIPPED_FILE, "\n".join(whole.problems) + "\n")
         labels, counts = np.unique(whole.labels, return_counts=True)
-        summary = {
+        summary: dict[str, object] = {
             "format": 1,
             "images": len(whole.labels),
             "size": options.size,
@@ -85,9 +100,26 @@ def pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
             "checksum": whole.checksum,
             "label_counts": dict(zip(labels.tolist(), counts.tolist())),
         }
+        if source.held_out:
+            summary["held_out"] = sorted(
+                map(mark_of, filter(os.path.isfile, source.held_out.paths()))
+            )
         write_json(folder / records.SUMMARY_FILE, summary)
-        (folder / "partial").rename(folder / DATA_FILE)
+        move(folder / "partial", folder / DATA_FILE)
     return Packed(len(whole.labels), per_channel(mean), whole.problems)
+
+
+def pack_without(source: records.Records, left_out: Collection[int], target: Path) -> None:
+    """A copy of a database that lacks some of its records."""
+    kept = sorted(set(range(len(source))) - set(left_out))
+    entries = map(source.database.read, kept)
+    with claimed(target, _DATABASE, overwrite=True), writing_folder(target) as folder:
+        pairs = ((os.fsencode(key), datum.SerializeToString()) for key, datum in entries)
+        write_records(folder / "partial", pairs)
+        if source.classes:
+            write_classes(folder / records.LABELS_FILE, source.classes)
+        write_json(folder / records.SUMMARY_FILE, {"format": 1, "images": len(kept)})
+        move(folder / "partial", folder / DATA_FILE)
 
 
 def _stream(
@@ -146,15 +178,6 @@ def _convert(source: ImageSet, span: range, options: PackOptions) -> _Chunk:
     return chunk
 
 
-def _require_free(target: Path, overwrite: bool) -> None:
-    if target.exists():
-        if not target.is_dir() or set(os.listdir(target)) - set(records.KNOWN_FILES):
-            raise InputError(f"{target} exists and holds more than a database. Choose another name")
-        if os.listdir(target) and not (overwrite and is_database(target)):
-            raise InputError(f"{target} already exists. Add --overwrite to replace it")
-    require_writable(partial_name(target.resolve()) / DATA_FILE)
-
-
 def _require_space(source: ImageSet, target: Path, options: PackOptions) -> None:
     sample = _convert(source, range(0, len(source), max(1, len(source) // 16)), options).records
     # LMDB rounds a large record up to whole pages.
@@ -167,20 +190,3 @@ def _require_space(source: ImageSet, target: Path, options: PackOptions) -> None
             f"{target} needs about {needed / 1e9:,.1f} GB, "
             f"but {free / 1e9:,.1f} GB are free{advice}"
         )
-
-
-@contextmanager
-def _building(target: Path) -> Iterator[Path]:
-    """An empty folder that replaces `target` when the block succeeds."""
-    target = target.resolve()
-    folder = partial_name(target)
-    with locked(folder, f"another process is packing {target}"):
-        try:
-            for leftover in folder.iterdir():
-                leftover.unlink()
-            yield folder
-            for name in records.KNOWN_FILES:
-                (target / name).unlink(missing_ok=True)
-            folder.replace(target)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)

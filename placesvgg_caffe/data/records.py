@@ -1,15 +1,18 @@
 """The images in an LMDB, and what `pack` wrote beside them."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..formats.database import DATA_FILE, open_database
-from ..runtime.files import read_json
-from .classes import read_classes
+from ..runtime.files import MIB, read_json, version
+from .classes import in_order
 from .images import from_datum
+from .label_files import read_classes
 
 MEAN_FILE = "mean.binaryproto"
 LABELS_FILE = "labels.txt"
@@ -17,15 +20,20 @@ SUMMARY_FILE = "pack.json"
 SKIPPED_FILE = "skipped.txt"
 KNOWN_FILES = (DATA_FILE, "lock.mdb", MEAN_FILE, LABELS_FILE, SUMMARY_FILE, SKIPPED_FILE)
 
+# A database within these is read whole to tell it from others. A larger one is sampled.
+_WHOLE_BYTES, _WHOLE_RECORDS = 256 * MIB, 10_000
+_SAMPLE = 256
+
 
 class Records:
-    self_numbered = False
+    names_inferred = False
 
     def __init__(self, path: Path) -> None:
         self.database = open_database(path)
         self.origin = path.parent if path.name == DATA_FILE else path
         names = self.origin / LABELS_FILE
         self.classes = read_classes(names) if names.exists() else None
+        self.self_numbered = self.classes is not None and self.classes == in_order(self.classes)
 
     def __len__(self) -> int:
         return len(self.database)
@@ -42,6 +50,39 @@ class Records:
         path = self.origin / SUMMARY_FILE
         summary = read_json(path) if path.exists() else {}
         return summary if summary.get("images") == len(self) else {}
+
+    def file_name(self, index: int) -> str:
+        return self.entry(index)[0]
+
+    def entry(self, index: int) -> tuple[str, int]:
+        """The path that a record was packed from, which follows its key's number, and its label."""
+        key, datum = self.database.read(index)
+        return key.partition("_")[2], datum.label
+
+    def is_of_another_split(self, held_out: Collection[str]) -> bool:
+        """Whether this was held out from the same folder as `held_out`, after that had changed."""
+        summary = self.summary()
+        ours = set(summary.get("held_out", ()))
+        is_held_out_part = len(summary.get("held_out", ())) == len(self)
+        return is_held_out_part and bool(ours & set(held_out)) and not ours <= set(held_out)
+
+    def identity(self) -> str:
+        """The same for the same images, labels and order, wherever they lie."""
+        file = self.origin.resolve() / DATA_FILE
+        is_small = len(self) <= _WHOLE_RECORDS and file.stat().st_size <= _WHOLE_BYTES
+        if is_small:
+            return _content(file, version(file), len(self))
+        # Our own checksum covers what the sample misses.
+        return f"{_content(file, version(file), _SAMPLE)}-{self.summary().get('checksum', '')}"
+
+
+@lru_cache(16)
+def _content(file: Path, version: tuple[int, ...], count: int) -> str:
+    database = open_database(file.parent)
+    total = hashlib.sha256(b"%d" % len(database))
+    for position in np.linspace(0, len(database) - 1, count).round().astype(int).tolist():
+        total.update(database.read(position, roughly=count < len(database))[1].SerializeToString())
+    return total.hexdigest()[:20]
 
 
 def iter_lmdb(path: str | Path) -> Iterator[tuple[str, np.ndarray, int]]:

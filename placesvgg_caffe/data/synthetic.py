@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..runtime.files import writing
+from ..runtime.outputs import writing
 from .images import encode, resize
 
 SIDE = 128

@@ -34,14 +34,14 @@ def choose_device(
     return device
 
 
-def choose_dtype(precision: str | None, device: torch.device) -> torch.dtype:
-    """With no precision given, bfloat16 where the hardware has instructions for it."""
-    if precision is None:
-        on_gpu = device.type == "cuda"
-        fast = (
-            torch.cuda.get_device_capability(device)[0] >= 8 if on_gpu else kernels.has_bfloat16()
-        )
-        precision = "bf16" if fast else "fp32"
+def fastest_precision(device: torch.device) -> str:
+    """Bfloat16 where the hardware has instructions for it."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
+    return "bf16" if kernels.has_bfloat16() else "fp32"
+
+
+def choose_dtype(precision: str | None) -> torch.dtype:
     return torch.bfloat16 if precision == "bf16" else torch.float32
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..formats.graph import Graph
 from ..formats.weights import Weights
+from ..net.scores import Scores
 from .frozen import fuse, tensors_of
 from .net import Net, plain_step, then_relu
 
@@ -25,12 +26,11 @@ class Standalone(torch.nn.Module):
     mean: Tensor
 
     def __init__(
-        self, graph: Graph, weights: Weights, output: str, mean: np.ndarray, scale: float
+        self, graph: Graph, weights: Weights, scores: Scores, mean: np.ndarray, scale: float
     ) -> None:
         super().__init__()
-        graph = graph.up_to(output)
-        self._input, self._output, self._scale = graph.sources[0].tops[0], output, scale
-        self._needs_softmax = graph.layers[-1].type != "Softmax"
+        graph = graph.up_to(scores.blob)
+        self._input, self._scores, self._scale = graph.sources[0].tops[0], scores, scale
         self._steps = []
         for index, step in enumerate(
             fuse(graph, tensors_of(graph, weights, torch.device("cpu")), torch.float32)
@@ -48,8 +48,9 @@ class Standalone(torch.nn.Module):
             step = plain_step(layer, [getattr(self, name) for name in names])
             steps.append(then_relu(step) if relu else step)
         pixels = (images.float().flip(3) - self.mean) * self._scale
-        scores = Net(steps)({self._input: pixels.permute(0, 3, 1, 2)})[0][self._output].flatten(1)
-        return scores.softmax(1) if self._needs_softmax else scores
+        blobs, _ = Net(steps)({self._input: pixels.permute(0, 3, 1, 2)})
+        scores, divisor = blobs[self._scores.blob].flatten(1), self._scores.divisor
+        return scores / divisor if divisor else scores.softmax(1)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import torch
 
 from ..formats.graph import SOURCE_TYPES, Graph
 from ..formats.weights import Weights
+from ..net.scores import before_probabilities
 from ..runtime.errors import InputError
 from .frozen import tensors_of
 from .net import Net, plain_steps
@@ -12,10 +13,8 @@ from .net import Net, plain_steps
 
 class GradCam:
     def __init__(self, graph: Graph, weights: Weights, output: str, device: torch.device) -> None:
-        graph = graph.up_to(output)
+        graph = before_probabilities(graph, output)
         steps = plain_steps(graph, tensors_of(graph, weights, device))
-        if steps[-1].layer.type == "Softmax":
-            steps.pop()
         # The last feature map that still has some extent, before it is pooled away.
         maps = [
             index

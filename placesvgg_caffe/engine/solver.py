@@ -10,7 +10,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from itertools import count
 
 import torch
@@ -19,7 +19,8 @@ from torch import Tensor
 from ..data.run_inputs import RunInputs
 from ..formats import wire
 from ..formats.graph import Graph
-from ..formats.log import FINISHED, STOPPED, output_lines, solver_log
+from ..formats.log import FINISHED, STOPPED, output_lines, snapshot_line, solver_log
+from ..formats.provenance import Provenance
 from ..formats.solver import learning_rate
 from ..formats.solverstate import SolverState, snapshot_name, write_state
 from ..formats.weights import encode, initialise, is_finite
@@ -28,6 +29,7 @@ from ..runtime.errors import InputError, Interrupted
 from ..runtime.signals import SIGNALS, Effects
 from .device import describe, memory_advice
 from .distributed import Group
+from .divergence import Lookout
 from .inputs import feed
 from .layers import Pass
 from .net import Blobs, Net, training_steps
@@ -38,17 +40,25 @@ Batches = Iterator[tuple[Blobs, Pass]]
 
 class Solver:
     def __init__(
-        self, run: RunInputs, group: Group, device: torch.device, dtype: torch.dtype
+        self,
+        run: RunInputs,
+        record: Provenance,
+        group: Group,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         self._run, self._group, self._device = run, group, device
+        self._record = record
         self._spec, state, graph = run.solver.spec, run.state, run.train.graph
         self._replicas = run.solver.replicas(group.size)
         self._mine = range(group.rank, self._replicas, group.size)
         seeds = (state.seed if state else None, self._spec.random_seed, secrets.randbits(62))
         self._seed = group.gather(next(s for s in seeds if s is not None and s >= 0))[0]
         self._iteration, self._step = (state.iteration, state.current_step) if state else (0, 0)
+        self._first_iteration = self._iteration
         self._saved = run.snapshot
-        self._saved_at: int | None = None
+        self._saved_at = self._iteration if self._is_resumed_in_place() else None
+        self._lookout = Lookout(graph, run.snapshot)
         self._stop, self._wants_snapshot = 0, False
         self._losses: deque[float] = deque(maxlen=self._spec.average_loss)
         solver_log.info(f"Training on {describe(device, dtype)}; processes: {group.size}")
@@ -59,6 +69,12 @@ class Solver:
             state.history.clear()  # as large as the model, and no longer needed
         self._net = self._build(graph)
         self._test_nets = [self._build(test.graph) for test in run.tests]
+
+    def _is_resumed_in_place(self) -> bool:
+        """Whether a snapshot of this iteration would replace the one that the run resumes."""
+        solver = self._run.solver
+        path = solver.base / snapshot_name(solver.prefix, self._iteration, "caffemodel")
+        return bool(self._run.state) and path.exists() and path.samefile(self._run.weight_files[0])
 
     def _build(self, graph: Graph) -> Net:
         """A net on the training net's parameters. Layers are matched by name."""
@@ -113,10 +129,14 @@ class Solver:
         left = max(0, spec.max_iter - self._iteration)
         with progress.track(f"Training {graph.name}".strip(), left, "iterations") as advance:
             while self._iteration < spec.max_iter:
-                if self._due(spec.test_interval) and (self._iteration or spec.test_initialization):
-                    self._test_all()
-                loss, outputs = self._gradients(batches)
-                stop, snapshot = self._agree(loss)
+                with self._saving_on_failure():
+                    if self._due(spec.test_interval) and (
+                        self._iteration or spec.test_initialization
+                    ):
+                        self._test_all()
+                    loss, outputs = self._gradients(batches)
+                    stop, snapshot = self._agree(loss)
+                self._lookout.saw(self._losses[-1])
                 if not math.isfinite(self._losses[-1]):
                     self._log(f"Iteration {self._iteration}, loss = {self._losses[-1]:g}")
                     raise self._diverged("the loss is not finite")
@@ -136,6 +156,17 @@ class Solver:
                 if stop and self._iteration < spec.max_iter:
                     return stop
         return 0
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """A bad record, a lost disk or a dead rank ends the run, but its work so far is kept."""
+        try:
+            yield
+        except (InputError, OSError):
+            if self._iteration > self._first_iteration:
+                with suppress(InputError, OSError):
+                    self._snapshot()
+            raise
 
     def _gradients(self, batches: Batches) -> tuple[Tensor, Blobs]:
         """Sum one update's gradients over all ranks. Returns this rank's share of the mean loss,
@@ -201,7 +232,8 @@ class Solver:
             self._log_outputs("Test", test.graph, sums, rounds * self._replicas)
 
     def _diverged(self, sign: str) -> InputError:
-        kept = f"The last good snapshot is {self._saved}" if self._saved else "There is no snapshot"
+        good = self._lookout.last_good
+        kept = f"The last good snapshot is {good}" if good else "There is no good snapshot"
         return InputError(
             f"training diverged at iteration {self._iteration}: {sign}. {kept}. "
             "Lower base_lr or set clip_gradients"
@@ -220,14 +252,18 @@ class Solver:
         if self._group.rank == 0:
             # The state comes second, so that one never exists without its weights.
             self._log(f"Snapshotting to binary proto file {model}")
-            wire.write(solver.base / model, encode(weights, self._run.train.graph), durable=True)
+            record = self._record.of_snapshot(weights, self._iteration)
+            pieces = encode(weights, self._run.train.graph) + record.pieces()
+            wire.write(solver.base / model, pieces, durable=True)
             self._log(f"Snapshotting solver state to binary proto file {state}")
             history = self._params.history()
             write_state(
                 solver.base / state,
                 SolverState(self._iteration, model, history, self._step, self._seed),
             )
+            self._log(snapshot_line(record.identity or ""))
         self._saved, self._saved_at = solver.base / state, self._iteration
+        self._lookout.saved(self._saved)
 
 
 def _add_outputs(sums: Blobs, blobs: Blobs, names: list[str]) -> None:
@@ -236,10 +272,15 @@ def _add_outputs(sums: Blobs, blobs: Blobs, names: list[str]) -> None:
 
 
 def solve(
-    run: RunInputs, group: Group, device: torch.device, dtype: torch.dtype, effects: Effects
+    run: RunInputs,
+    record: Provenance,
+    group: Group,
+    device: torch.device,
+    dtype: torch.dtype,
+    effects: Effects,
 ) -> None:
     with memory_advice(_smaller_batch(run)):
-        Solver(run, group, device, dtype).solve(effects)
+        Solver(run, record, group, device, dtype).solve(effects)
 
 
 def _smaller_batch(run: RunInputs) -> str:

@@ -89,11 +89,30 @@ class Curves:
         return None
 
 
-def read_log(path: Path) -> Curves:
-    """The curves in our log, BVLC Caffe's or the fork's. A restart replaces what it redoes."""
+def snapshot_line(identity: str) -> str:
+    """Ties a log to the weights that it led to."""
+    return f"The weights of this snapshot are known as {identity}"
+
+
+def _up_to(lines: list[str], sign: str, iteration: int) -> list[str]:
+    """The lines that lead to the last snapshot with this sign, and those about its iteration."""
+    marks = [index for index, line in enumerate(lines) if line.endswith(sign)]
+    if not marks:
+        return []
+    for index in range(marks[-1], len(lines)):
+        found = ITERATION.search(lines[index])
+        if (found and int(found[1]) > iteration) or "] Solving " in lines[index]:
+            return lines[:index]
+    return lines
+
+
+def read_log(path: Path, until: tuple[str, int] | None = None) -> Curves:
+    """The curves in our log, BVLC Caffe's or the fork's. A restart replaces what it redoes.
+    With `until`, they end at a snapshot: the end of the line that names it, and its iteration."""
+    lines = read_text(path, "log", 2048 * MIB).splitlines()
     curves = Curves()
     iteration, net, restarting = 0, "0", False
-    for line in read_text(path, "log", 2048 * MIB).splitlines():
+    for line in _up_to(lines, *until) if until else lines:
         if found := ITERATION.search(line):
             iteration, net = int(found[1]), found[4] or net
             for curve in (curves.loss, curves.rate, *curves.tests.values()) if restarting else ():

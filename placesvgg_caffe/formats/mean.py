@@ -32,6 +32,15 @@ def parse_mean(text: str) -> np.ndarray:
     return from_values(values)
 
 
+def require_pixel_range(mean: np.ndarray) -> None:
+    if 0 < mean.max() < 1:
+        given = per_channel(mean)
+        raise InputError(
+            f"the mean {','.join(map(str, given))} is for pixels of 0 to 1, but it is subtracted "
+            "from pixels of 0 to 255, before any scale. Multiply it by 255, and give it as B,G,R"
+        )
+
+
 def read_mean(path: Path) -> np.ndarray:
     require_file(path, "mean file", SIZE_LIMIT)
     load = {".npy": _from_npy, ".mat": _from_mat}.get(path.suffix.lower(), _from_blob)
@@ -74,14 +83,31 @@ def _from_mat(path: Path) -> np.ndarray:
         arrays = {key: value for key, value in loadmat(path).items() if not key.startswith("__")}
     except Exception as error:  # SciPy has no one error for a damaged file
         raise InputError(f"mean file {path} is not a MATLAB file up to v7: {error}") from None
-    # Only the variable's name tells which way round the image is.
+    # Caffe's own two files tell by the variable's name which way round the image is.
     if "image_mean" in arrays:
         return np.asarray(arrays["image_mean"])
     if "mean_data" in arrays:
         return np.asarray(arrays["mean_data"]).swapaxes(0, 1)
     if len(arrays) == 1 and (only := np.asarray(*arrays.values())).size in (1, 3):
         return only
-    raise InputError(
-        f"mean file {path} holds {', '.join(arrays) or 'nothing'}, so its orientation is unknown. "
-        "Name the array image_mean (H x W x BGR) or mean_data (W x H x BGR)"
-    )
+    images = [array for array in map(np.asarray, arrays.values()) if _is_image_shaped(array)]
+    advice = "Name the mean's array image_mean (H x W x BGR) or mean_data (W x H x BGR)"
+    if len(images) != 1:
+        raise InputError(
+            f"mean file {path} holds {', '.join(arrays) or 'nothing'}, of which {len(images)} "
+            f"are shaped like an image. {advice}"
+        )
+    image = images[0].astype(np.float32)
+    # A mean of photographs is the same from left to right, but not from the sky to the ground.
+    symmetric = [np.abs(image - np.flip(image, axis)).mean() < 1 for axis in (0, 1)]
+    if symmetric[0] == symmetric[1]:
+        raise InputError(
+            f"mean file {path}: {'both axes' if symmetric[0] else 'neither axis'} of its image can "
+            f"be mirrored without change, so its orientation is unknown. {advice}"
+        )
+    return image.swapaxes(0, 1) if symmetric[0] else image
+
+
+def _is_image_shaped(array: np.ndarray) -> bool:
+    has_sides = array.ndim in (2, 3) and min(array.shape[:2]) > 3
+    return has_sides and array.shape[2:] in ((), (1,), (3,)) and array.dtype.kind in "fiu"

@@ -1,6 +1,7 @@
 """Nets and solvers as text."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -12,9 +13,15 @@ from .schema import Message
 from .upgrade import upgrade
 
 SIZE_LIMIT = 8 * MIB
+_PATHS = (
+    ("data_param", "source"),
+    ("image_data_param", "source"),
+    ("image_data_param", "root_folder"),
+    ("transform_param", "mean_file"),
+)
 
 
-def source_text(path: Path) -> str:
+def _source_text(path: Path) -> str:
     if path.suffix in (".caffemodel", ".solverstate", ".binaryproto"):
         raise InputError(f"{path} is a binary {path.suffix} file; a prototxt is needed here")
     return read_text(path, "prototxt", SIZE_LIMIT)
@@ -22,7 +29,7 @@ def source_text(path: Path) -> str:
 
 def parse(path: Path, message: Message) -> Message:
     try:
-        return text_format.Parse(source_text(path), message)
+        return text_format.Parse(_source_text(path), message)
     except (text_format.ParseError, UnicodeError) as error:
         raise InputError(_explain(path, message, error)) from None
 
@@ -49,3 +56,16 @@ def read_net(path: Path) -> Message:
 def render(message: Message, comment: str = "") -> str:
     header = "".join(f"# {line}\n" for line in comment.splitlines())
     return header + text_format.MessageToString(message, as_utf8=True)
+
+
+def without_paths(layer: Message) -> Message:
+    layer = schema.clone(layer)
+    for owner, field in _PATHS:
+        if getattr(layer, owner).HasField(field):
+            getattr(layer, owner).ClearField(field)
+    return layer
+
+
+def render_layers(name: str, layers: Iterable[Message]) -> str:
+    """A net that may be shared: it says nothing about the machine that it ran on."""
+    return render(schema.Net(name=name, layer=map(without_paths, layers)))

@@ -66,3 +66,12 @@ def clone(message: Message) -> Message:
     copy = type(message)()
     copy.CopyFrom(message)
     return copy
+
+
+def as_plain(message: Message) -> dict[str, Any]:
+    """The fields that are set, by name, in a form that no protobuf release changes."""
+    plain = {}
+    for field, value in message.ListFields():
+        items = list(value) if hasattr(value, "extend") else [value]
+        plain[field.name] = list(map(as_plain, items)) if field.message_type else items
+    return plain

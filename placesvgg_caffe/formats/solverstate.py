@@ -21,6 +21,7 @@ class SolverState:
     history: list[np.ndarray]
     current_step: int = 0
     seed: int | None = None
+    is_whole: bool = True  # False if the file ends before the fields that follow the history
 
 
 def read_state(path: Path) -> SolverState:
@@ -39,6 +40,7 @@ def read_state(path: Path) -> SolverState:
             history=[reader.blob(span) for span in reader.spans(reader.whole, _HISTORY)],
             current_step=numbers.get(_CURRENT_STEP, 0),
             seed=numbers.get(_SEED),
+            is_whole=_CURRENT_STEP in numbers,
         )
 
 
@@ -63,14 +65,6 @@ def weights_of(path: Path, state: SolverState, base: Path) -> Path:
 
 def snapshot_name(prefix: str, iteration: int, suffix: str) -> str:
     return f"{prefix}_iter_{iteration}.{suffix}"
-
-
-def saved_states(base: Path, prefix: str) -> list[Path]:
-    """The solver states written under a snapshot prefix, newest first."""
-    start = base / f"{prefix}_iter_"
-    pattern = re.compile(re.escape(start.name) + r"(\d+)\.solverstate")
-    found = {int(m[1]): p for p in start.parent.glob("*") if (m := pattern.fullmatch(p.name))}
-    return [found[iteration] for iteration in sorted(found, reverse=True)]
 
 
 def classes_beside(prefix: Path) -> Path:

@@ -108,9 +108,9 @@ def is_finite(blob: np.ndarray) -> bool:
     return bool(np.isfinite(blob.min()) and np.isfinite(blob.max()))
 
 
-def load_complete(graph: Graph, path: Path) -> Match:
-    """Weights for inference, which must fill every layer."""
-    found = match(graph, read_weights(path), str(path))
+def load_complete(graph: Graph, path: Path, weights: Weights | None = None) -> Match:
+    """Weights for inference, which must fill every layer. `weights` saves reading them again."""
+    found = match(graph, weights or read_weights(path), str(path))
     if found.fresh:
         raise InputError(
             f"{path} has no weights for these layers of {graph.origin}: {some(found.fresh, 30)}"

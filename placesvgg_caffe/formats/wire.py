@@ -16,12 +16,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..runtime.errors import InputError
-from ..runtime.files import require_file, writing
+from ..runtime.files import require_file
+from ..runtime.outputs import writing
 from . import schema
 
 FILE_LIMIT = 2**31 - 1  # Caffe's own
 _FIELD_LIMIT = 200_000  # in one message; keeps a large file of something else from taking minutes
 _BLOB_DATA = 5
+_FIXED_SIZES = {1: 8, 5: 4}  # the bytes of a double and of a float, by wire type
 
 Piece = bytes | np.ndarray
 
@@ -53,30 +55,42 @@ class Reader:
             number, kind = divmod(tag, 8)
             if not number or kind not in (0, 1, 2, 5):
                 break
-            value, at = self._varint(at, span.stop) if kind in (0, 2) else (8 >> (kind == 5), at)
+            if kind in _FIXED_SIZES:
+                value = _FIXED_SIZES[kind]
+            else:
+                value, at = self._varint(at, span.stop)
             if kind and at + value > span.stop:
                 raise Malformed("it is cut off or damaged")
-            yield number, slice(at, at + value) if kind == 2 else value
+            yield number, slice(at, at + value) if kind else value
             at += value if kind else 0
         raise Malformed("it holds something else")
 
     def spans(self, span: slice, number: int) -> list[slice]:
         return [v for found, v in self.fields(span) if found == number and isinstance(v, slice)]
 
+    def raw(self, span: slice) -> bytes:
+        return self._memory[span]
+
+    def texts(self, span: slice, number: int) -> list[str]:
+        return [self.raw(v).decode("utf-8", "surrogateescape") for v in self.spans(span, number)]
+
     def text(self, span: slice, number: int) -> str:
-        found = self.spans(span, number)
-        return self._memory[found[-1]].decode("utf-8", "surrogateescape") if found else ""
+        return (self.texts(span, number) or [""])[-1]
+
+    def integer(self, span: slice, number: int) -> int:
+        found = [v for field, v in self.fields(span) if field == number and isinstance(v, int)]
+        return found[-1] if found else 0
 
     def blob(self, span: slice) -> np.ndarray:
         runs = self.spans(span, _BLOB_DATA)
-        if len(runs) == 1:
+        if len(runs) == 1 and runs[0].stop - runs[0].start > 4:
             run = runs[0]
             length = run.stop - run.start
             before = slice(span.start, run.start - len(header(_BLOB_DATA, length)))
             blob = schema.Blob.FromString(self._memory[before] + self._memory[run.stop : span.stop])
             self._file.seek(run.start)
             values = np.fromfile(self._file, "<f4", length // 4)
-        else:  # a net of doubles
+        else:  # doubles, or floats that are not packed
             blob = schema.Blob.FromString(self._memory[span])
             values = np.array(blob.double_data or blob.data, np.float32)
         legacy = (blob.num, blob.channels, blob.height, blob.width)
@@ -140,7 +154,9 @@ def write(path: Path, pieces: Sequence[Piece], durable: bool = False) -> None:
     if _size(pieces) > FILE_LIMIT:
         raise InputError(f"{path} would be larger than the 2 GiB that Caffe can read")
     with writing(path, durable) as file:
-        for piece in pieces:
-            file.write(
-                piece if isinstance(piece, bytes) else np.ascontiguousarray(piece, "<f4").data
-            )
+        put(file, pieces)
+
+
+def put(file: BinaryIO, pieces: Sequence[Piece]) -> None:
+    for piece in pieces:
+        file.write(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece, "<f4").data)

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import numbers_of
-from ..data.imageset import ImageSet
+from ..data.classes import class_finder, folder_of, numbers_of
+from ..data.imageset import ImageSet, numbers_by_paths
+from ..data.records import Records
 from ..data.sources import Source
 from ..data.views import centre_index
 from ..formats.arrays import append_rows, begin_npy
 from ..model.model import Model
 from ..runtime.errors import InputError
-from ..runtime.files import writing
+from ..runtime.outputs import writing
 from .scoring import Sweep, protocol, sweep
 
 _PLACES205 = 205  # its index is not in sorted order
@@ -30,28 +31,42 @@ class Evaluation:
 
 def renumbering(model: Model, source: Source) -> np.ndarray | None:
     """The model's number for each of the source's labels, or None if they already agree."""
-    if model.classes and source.classes:
-        if model.classes[: len(source.classes)] == source.classes:
-            return None
-        # Only the classes that occur need to be known to the model.
-        if isinstance(source, ImageSet):
-            used = np.unique(source.labels)
-        else:
-            used = np.arange(len(source.classes))
-        numbers = np.full(len(source.classes), -1)
-        numbers[used] = numbers_of([source.classes[n] for n in used], model.classes, source.origin)
-        return numbers
-    if source.self_numbered and source.classes:
-        count = len(source.classes)
-        if all(name.isdecimal() for name in source.classes) and count < model.class_count:
-            return np.array([int(name) for name in source.classes])
-        if count != model.class_count or count == _PLACES205:
-            raise InputError(
-                f"{source.origin} has {count} class folders and the model {model.class_count} "
-                "unnamed outputs, so nothing says which output is which class. Give --labels, "
-                "with the model's class names in order"
-            )
+    if source.classes is None or source.names_inferred:
+        return _by_paths(source, model.classes) if model.classes else None
+    if model.classes:
+        return _by_names(source, source.classes, model.classes)
+    count = len(source.classes)
+    are_numbers = all(name.isdecimal() for name in source.classes)
+    if source.self_numbered and are_numbers and count < model.class_count:
+        return np.array([int(name) for name in source.classes])
+    if count != model.class_count or (source.self_numbered and count == _PLACES205):
+        raise InputError(
+            f"{source.origin} has {count} classes and the model {model.class_count} unnamed "
+            "outputs, so nothing says which output is which class. Give --labels, with the "
+            "model's class names in order"
+        )
     return None
+
+
+def _by_names(source: Source, names: list[str], classes: list[str]) -> np.ndarray | None:
+    if classes[: len(names)] == names:
+        return None
+    # Only the classes that occur need to be known to the model.
+    used = np.unique(source.labels) if isinstance(source, ImageSet) else np.arange(len(names))
+    numbers = np.full(len(names), -1)
+    numbers[used] = numbers_of([names[label] for label in used], classes, source.origin)
+    return numbers
+
+
+def _by_paths(source: Source, classes: list[str]) -> np.ndarray | None:
+    if isinstance(source, ImageSet):
+        return numbers_by_paths(source.names, source.labels, classes, source.origin)
+    # A database keeps its paths in its keys. Look at a few before reading them all.
+    first = (source.file_name(index) for index in range(min(len(source), 20)))
+    if not any(map(class_finder(classes), map(folder_of, first))):
+        return None
+    paths, labels = zip(*map(source.entry, range(len(source))))
+    return numbers_by_paths(paths, np.array(labels), classes, source.origin)
 
 
 def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -> np.ndarray:
@@ -73,6 +88,11 @@ def evaluate(model: Model, source: Source, how: Sweep, scores: Path | None = Non
     """Score every image once. `scores` receives the N x classes averaged probabilities."""
     model.require_classifier()
     numbers = renumbering(model, source)
+    if isinstance(source, Records) and source.is_of_another_split(model.provenance.held_out):
+        raise InputError(
+            f"{source.origin} was split off after its folder had changed, so it may hold images "
+            f"that {model.weights_path} was trained on. Give the folder itself, with --split val"
+        )
 
     def checked(labels: np.ndarray) -> np.ndarray:
         labels = renumbered(labels, numbers, source)

@@ -8,7 +8,8 @@ from ..data.images import resize
 from ..data.views import Size, View, cut, standard_views
 from ..model.model import Model
 from ..runtime.errors import InputError
-from ..runtime.files import require_writable, writing
+from ..runtime.outputs import writing
+from .kinds import EXPORT_LAYOUT
 
 TOLERANCE = 1e-4
 
@@ -27,7 +28,6 @@ def export(model: Model, out: Path) -> float:
         raise InputError(f"{out} must end in .onnx or .pt2")
     if model.compute.precision == "bf16":
         raise InputError("exports are float32; leave out --precision bf16")
-    require_writable(out)
     model.require_classifier()
     from ..engine import export as engine
 
@@ -37,7 +37,7 @@ def export(model: Model, out: Path) -> float:
     about = {
         "classes": [model.name_of(label) for label in range(model.class_count)],
         "input": {
-            "layout": "N x H x W x C, uint8, RGB",
+            "layout": EXPORT_LAYOUT,
             "resize_to": list(model.size),
             "crop": list(model.crop),
         },
@@ -46,7 +46,7 @@ def export(model: Model, out: Path) -> float:
     centred = (crops[..., ::-1] - mean) * np.float32(model.scale)
     expected = model.as_probabilities(model.scorer(model.output)(centred, [View(0, 0)])[:, 0])
     model.close()
-    module = engine.Standalone(model.graph, model.weights, model.output, mean, model.scale)
+    module = engine.Standalone(model.graph, model.weights, model.scores, mean, model.scale)
     convert = engine.to_onnx if out.suffix == ".onnx" else engine.to_pt2
     data, run = convert(module, crops[:2], about)
     difference = float(np.max([np.abs(run(crops[:n]) - expected[:n]).max() for n in (1, 3)]))

@@ -11,7 +11,7 @@ from ..data.imageset import ImageSet
 from ..data.sources import Source
 from ..formats.arrays import append_rows, begin_npy
 from ..model.model import Model
-from ..runtime.files import writing
+from ..runtime.outputs import writing
 from .evaluate import renumbered, renumbering
 from .scoring import Sweep, sweep
 

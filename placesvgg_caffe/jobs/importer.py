@@ -9,12 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.label_files import read_classes
 from ..formats import wire
 from ..formats.graph import build_graph
+from ..formats.mean import from_values
+from ..formats.prototxt import render_layers
+from ..formats.provenance import Provenance, blob_digest, read_provenance
 from ..formats.weights import encode, match
 from ..runtime.errors import InputError, some
-from ..runtime.files import read_json, require_writable
+from ..runtime.files import read_json
 from ..runtime.generated import write_generated
+from ..runtime.outputs import Kind, claimed
 from ..vgg.generate import ModelPaths, model_files
 from ..vgg.nets import set_rate, vgg_net
 from ..vgg.recipe import PRESETS
@@ -26,6 +31,7 @@ _HEADS = (
     ("pre_logits.fc1", "pre_logits.fc2", "head.fc"),  # timm
 )
 _BATCH_NORM_EPS = 1e-5
+_MARK = "imported "
 
 Tensors = dict[str, np.ndarray]
 
@@ -56,20 +62,26 @@ def _fetch(source: str) -> tuple[Path, Path]:
         ) from None
 
 
+def _take(
+    tensors: Tensors, name: str, parts: Sequence[str] = ("weight", "bias")
+) -> list[np.ndarray]:
+    return [tensors.pop(f"{name}.{part}") for part in parts]
+
+
 def _convolution(tensors: Tensors, index: int) -> list[np.ndarray]:
-    weight, bias = tensors[f"features.{index}.weight"], tensors[f"features.{index}.bias"]
+    weight, bias = _take(tensors, f"features.{index}")
     if f"features.{index + 1}.running_var" not in tensors:
         return [weight, bias]
-    gain, shift, mean, variance = (
-        tensors[f"features.{index + 1}.{part}"]
-        for part in ("weight", "bias", "running_mean", "running_var")
-    )
+    parts = ("weight", "bias", "running_mean", "running_var")
+    gain, shift, mean, variance = _take(tensors, f"features.{index + 1}", parts)
+    tensors.pop(f"features.{index + 1}.num_batches_tracked", None)
     factor = gain / np.sqrt(variance + _BATCH_NORM_EPS)
     return [weight * factor[:, None, None, None], (bias - mean) * factor + shift]
 
 
 def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[np.ndarray]]]:
-    """The blobs of each block's convolutions, and of the three fully connected layers."""
+    """The blobs of each block's convolutions, and of the three fully connected layers. They are
+    taken out of `tensors`."""
     found = (re.fullmatch(r"features\.(\d+)\.weight", k) for k, v in tensors.items() if v.ndim == 4)
     indices = sorted(int(key[1]) for key in found if key)
     # A convolution is followed by its ReLU and perhaps a BatchNorm; any further gap is a pooling.
@@ -79,28 +91,42 @@ def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[n
         blocks += [[]] * (index - before > gap)
         blocks[-1].append(_convolution(tensors, index))
     names = _HEADS[f"{_HEADS[0][0]}.weight" not in tensors]
-    head = [[tensors[f"{name}.weight"], tensors[f"{name}.bias"]] for name in names]
+    head = [_take(tensors, name) for name in names]
     return blocks, [[weight.reshape(len(weight), -1), bias] for weight, bias in head]
 
 
+def _is_import(path: Path) -> bool:
+    return (read_provenance(path).identity or "").startswith(_MARK)
+
+
+_IMPORT = Kind("an earlier import", _is_import, needs_overwrite=True, follows_links=False)
+
+
 def import_vgg(
-    source: str, out: Path, classes: Sequence[str] | None = None, overwrite: bool = False
+    source: str, out: Path, labels: Path | None = None, overwrite: bool = False
 ) -> Imported:
+    with claimed(out / WEIGHTS_FILE, _IMPORT, overwrite):
+        return _import(source, out, labels, overwrite)
+
+
+def _import(source: str, out: Path, labels: Path | None, overwrite: bool) -> Imported:
     from ..engine.checkpoint import read_checkpoint
 
-    require_writable(out / WEIGHTS_FILE)
-    if (out / WEIGHTS_FILE).exists() and not overwrite:
-        raise InputError(f"{out / WEIGHTS_FILE} already exists. Add --overwrite to replace it")
     checkpoint, config_path = _fetch(source)
     config = read_json(config_path) if config_path.exists() else {}
     tensors = read_checkpoint(checkpoint)
+    held = list(tensors)
     try:
         blocks, head = _layers(tensors)
     except KeyError as error:
         raise InputError(
-            f"{source} is not a torchvision or timm VGG: it lacks {error}. "
-            f"It holds {some(list(tensors), 4)}"
+            f"{source} is not a torchvision or timm VGG: it lacks {error}. It holds {some(held, 4)}"
         ) from None
+    if tensors:
+        raise InputError(
+            f"{source} holds tensors that a plain VGG has no place for: {some(list(tensors))}. "
+            "Without them it would be another model. If they are not part of it, remove them"
+        )
     first = blocks[0][0]
     if len(blocks) != 5 or first[0].shape[1] != 3:
         raise InputError(f"{source} is not a VGG of five blocks for colour images")
@@ -125,7 +151,7 @@ def import_vgg(
         gpus=1,
     )
     recipe = replace(recipe, schedule=replace(recipe.schedule, base_lr=0.001))
-    classes = classes or config.get("label_names")
+    classes = read_classes(labels, recipe.classes) if labels else config.get("label_names")
     if classes and len(classes) != recipe.classes:
         raise InputError(f"{len(classes)} class names were given for {recipe.classes} outputs")
     name = f"VGG-{sum(map(len, blocks)) + 3}"
@@ -138,5 +164,14 @@ def import_vgg(
     weights = match(graph, {x.name: b for x, b in zip(graph.learned, blobs)}, source).copied
     paths = ModelPaths(name.replace("VGG-", "vgg"), Path(), Path(), "solver")
     write_generated(out, model_files(paths, deploy, recipe, recipe.schedule, classes), overwrite)
-    wire.write(out / WEIGHTS_FILE, encode(weights, graph))
+    record = Provenance(
+        net=render_layers(name, deploy.layer),
+        mean=from_values(recipe.mean),
+        scale=1.0,
+        size=(size, size),
+        crop=(crop, crop),
+        classes=classes,
+        identity=_MARK + blob_digest(weights),
+    )
+    wire.write(out / WEIGHTS_FILE, encode(weights, graph) + record.pieces())
     return Imported(name, recipe.classes, recipe.mean)

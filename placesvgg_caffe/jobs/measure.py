@@ -6,12 +6,15 @@ from pathlib import Path
 
 from ..data.fed_net import open_net
 from ..formats import prototxt, schema
+from ..formats.provenance import read_provenance
 from ..formats.solver import NetSource
-from ..formats.weights import initialise, load_complete
+from ..formats.weights import initialise, load_complete, read_weights
+from ..net.wiring import compare_wiring
 from ..options import Compute
 from ..pycaffe import install, launch
 from ..runtime.errors import InputError
 from ..runtime.signals import Effects
+from .check.for_caffe import misread_by_caffe
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,16 @@ def measure(job: Measurement, compute: Compute) -> None:
         raise InputError(
             f"{job.model} has no data layer. For a deploy net, use 'placesvgg evaluate'"
         )
-    given = load_complete(net.graph, job.weights).copied if job.weights else {}
+    given = {}
+    if job.weights:
+        stored = read_weights(job.weights)
+        given = load_complete(net.graph, job.weights, stored).copied
+        compare_wiring(net.graph, stored, read_provenance(job.weights).layers(), str(job.weights))
     gpus = compute.gpu_numbers()[:1]
     if compute.engine == "caffe":
         caffe = install.find_caffe()
+        if problems := list(misread_by_caffe(net, Path())):
+            raise InputError("\n".join(problems))
         flags = {
             "model": job.model,
             "weights": job.weights,
@@ -54,7 +63,7 @@ def measure(job: Measurement, compute: Compute) -> None:
     from ..engine import measure as engine
 
     where = device.choose_device(gpus)
-    dtype = device.choose_dtype(compute.precision or "fp32", where)
+    dtype = device.choose_dtype(compute.precision)
     run = engine.score_batches if job.command == "test" else engine.time_layers
     with device.memory_advice(f"Lower the batch size in {job.model}"):
         run(net, initialise(net.graph, given, seed=0), job.iterations, where, dtype)

@@ -1,22 +1,25 @@
 """Scene names for photographs, and heat maps of what decided them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from ..data.folders import images_below
-from ..data.images import encode, read_image, resize
+from ..data.images import as_heat_map, encode, is_heat_map, read_image, resize
 from ..data.imageset import ImageSet
 from ..data.views import cut, standard_views
 from ..model.model import Guess, Model
 from ..runtime import progress
 from ..runtime.errors import InputError, some
-from ..runtime.files import writing
+from ..runtime.inputs import is_input
+from ..runtime.outputs import Kind, claimed, is_replaceable, writing
 from .scoring import Sweep, sweep
 
 _OVERLAY_SIDE = 1024
+_HEAT_MAP = Kind("an earlier heat map", is_heat_map, follows_links=False)
 
 
 def find_images(paths: Sequence[Path]) -> list[Path]:
@@ -65,13 +68,23 @@ def write_heatmaps(
                 fine = resize(coarse[..., None], model.crop)[:, :: -1 if mirrored else 1, 0]
                 total[area] += fade * fine
                 cover[area] += fade
-            names = (f"{path.stem}_heatmap{n or ''}.jpg" for n in range(len(taken) + 1))
-            name = next(name for name in names if name.lower() not in taken)
-            taken.add(name.lower())
-            with writing(folder / name) as file:
-                file.write(encode(_overlay(photograph, total / cover.clip(1e-12)), "jpg"))
+            out = _free_name(folder, path.stem, taken)
+            overlay = encode(_overlay(photograph, total / cover.clip(1e-12)), "jpg")
+            with claimed(out, _HEAT_MAP), writing(out) as file:
+                file.write(as_heat_map(overlay))
             advance(1)
-            yield folder / name
+            yield out
+
+
+def _free_name(folder: Path, stem: str, taken: set[str]) -> Path:
+    """The first name that holds nothing but a heat map of an earlier call."""
+    for number in count():
+        path = folder / f"{stem}_heatmap{number or ''}.jpg"
+        is_free = is_replaceable(path, _HEAT_MAP) and not (is_input(path) or path.is_dir())
+        if is_free and path.name.lower() not in taken:
+            break
+    taken.add(path.name.lower())
+    return path
 
 
 def _overlay(photograph: np.ndarray, heat: np.ndarray) -> np.ndarray:

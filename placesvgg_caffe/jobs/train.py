@@ -1,29 +1,36 @@
 """Training a solver on either engine."""
 
+import io
 import logging
 import os
-import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from ..data.classes import write_classes
+from ..data.label_files import classes_text
 from ..data.run_inputs import RunInputs, open_run
+from ..formats import wire
 from ..formats.dialects import Dialect
-from ..formats.log import CaffeFormatter, solver_log
+from ..formats.log import CaffeFormatter, snapshot_line, solver_log
+from ..formats.provenance import Provenance
 from ..formats.schema import choice
 from ..formats.solver import SolverFile, read_solver
-from ..formats.solverstate import classes_beside, write_state
+from ..formats.solverstate import write_state
+from ..formats.weights import read_weights
 from ..options import Compute
 from ..pycaffe import install, launch
-from ..runtime import cluster
+from ..runtime import cluster, outputs
 from ..runtime.errors import InputError
-from ..runtime.files import numbered_folder
+from ..runtime.inputs import protected
 from ..runtime.signals import Effects
 from .check import Findings, check_run
+from .opening import provenance_of
+from .recording import lineage_of, preparation_of, start_of
+from .series import Series
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Training:
     snapshot: Path | None = None
     base: Path | None = None  # the folder that the solver's paths are relative to, if known
     effects: Effects = Effects()
+    on_start: Callable[[], None] = lambda: None  # called once earlier snapshots are out of the way
 
 
 def inspect(
@@ -65,13 +73,22 @@ def train(training: Training, compute: Compute) -> None:
             listed=spec.device_id,
             cpu=choice(spec, "solver_mode") == "CPU",
         )
+        precision = compute.precision or device.fastest_precision(where)
+        record = _record(run, compute.engine, place.size, precision)
         with (
             distributed.join(place, where.type == "cuda") as group,
-            _session(run, found, place.rank == 0),
+            _session(run, found, training) if place.rank == 0 else nullcontext(),
         ):
-            solver.solve(
-                run, group, where, device.choose_dtype(compute.precision, where), training.effects
-            )
+            dtype = device.choose_dtype(precision)
+            solver.solve(run, record, group, where, dtype, training.effects)
+
+
+def _record(run: RunInputs, engine: str, processes: int, precision: str) -> Provenance:
+    start = start_of(run.weight_files)
+    lineage = lineage_of(run, engine, processes, precision, start)
+    if run.state and start:
+        lineage = lineage.resumed_from(provenance_of(run.weight_files[0]).lineage, start)
+    return replace(preparation_of(run), lineage=lineage)
 
 
 def _arguments(training: Training, compute: Compute) -> list[str]:
@@ -102,8 +119,15 @@ def _train_in_caffe(training: Training, compute: Compute) -> None:
     run, found = inspect(training, compute)
     found.raise_errors()
     solver, state = run.solver, run.state
-    with _session(run, found, first=True) as moved, tempfile.TemporaryDirectory() as scratch:
-        training = replace(training, weights=[moved.get(w.resolve(), w) for w in training.weights])
+    record = _record(run, compute.engine, compute.processes(), "fp32")
+    if (
+        state
+        and state.iteration >= solver.spec.max_iter
+        and Series.of(solver).holds(run.weight_files[0])
+    ):
+        solver_log.info(f"{run.snapshot} is at max_iter already")  # Caffe would write it again
+        return
+    with _session(run, found, training), tempfile.TemporaryDirectory() as scratch:
         if state and (solver.base / state.learned_net).resolve() != run.weight_files[0].resolve():
             # The snapshot was moved, and Caffe would look for its weights in the old place.
             training = replace(training, snapshot=Path(scratch) / "moved.solverstate")
@@ -113,51 +137,61 @@ def _train_in_caffe(training: Training, compute: Compute) -> None:
         run.start.copied.clear()  # Caffe needs the memory
         command = caffe_command(solver, training, compute)
         solver_log.info(f"Training with {install.find_caffe()}: {shlex.join(command)}")
-        launch.follow(install.find_caffe(), command, solver.base, training.effects, left)
+        watch = launch.Watch(
+            left, partial(_stamp, Series.of(solver), record), solver.spec.snapshot_after_train
+        )
+        launch.follow(install.find_caffe(), command, solver.base, training.effects, watch)
+
+
+def _stamp(series: Series, record: Provenance, iteration: int) -> None:
+    """Add our record to a caffemodel that Caffe has just written."""
+    path = series.weights(iteration)
+    record = record.of_snapshot(read_weights(path), iteration)
+    with outputs.appending(path) as file:
+        wire.put(file, record.pieces())
+    solver_log.info(snapshot_line(record.identity or ""))
 
 
 @contextmanager
-def _session(run: RunInputs, found: Findings, first: bool) -> Iterator[dict[Path, Path]]:
-    """Rank 0 readies the snapshot folder and keeps the log there. Yields the files moved aside."""
-    if not first:
-        yield {}
-        return
-    solver = run.solver
-    solver.log_path.parent.mkdir(parents=True, exist_ok=True)
-    moved = {} if run.state else _set_aside(solver)
-    if classes := run.train.feeds[0][1].source.classes:
-        write_classes(classes_beside(solver.base / solver.prefix), classes)
-    else:
-        classes_beside(solver.base / solver.prefix).unlink(missing_ok=True)
-    handler = logging.FileHandler(solver.log_path, "a", "utf-8", errors="backslashreplace")
-    handler.setFormatter(CaffeFormatter())
-    if not os.path.samestat(solver.log_path.stat(), os.fstat(2)):  # or each line would come twice
-        solver_log.addHandler(handler)
-    try:
-        for fact in found.facts:
-            solver_log.info(fact)
-        for warning in found.warnings:
-            solver_log.warning(f"Warning: {warning}")
-        if moved:
-            solver_log.warning(
-                f"Moved an earlier run's files to {next(iter(moved.values())).parent}"
-            )
-        if run.snapshot:
-            solver_log.info(f"Resuming from {run.snapshot}")
-        yield moved
-    finally:
-        solver_log.removeHandler(handler)
-        handler.close()
+def _session(run: RunInputs, found: Findings, training: Training) -> Iterator[None]:
+    """Rank 0 takes the snapshot prefix, clears it, and keeps the log there."""
+    series = Series.of(run.solver)
+    with series.locked(), protected(run.weight_files):
+        moved_to = _make_room(series, run)
+        training.on_start()
+        with _logging_to(series.log):
+            for fact in found.facts:
+                solver_log.info(fact)
+            for warning in found.warnings:
+                solver_log.warning(f"Warning: {warning}")
+            if moved_to:
+                solver_log.warning(f"Moved an earlier run's files to {moved_to}")
+            if run.snapshot:
+                solver_log.info(f"Resuming from {run.snapshot}")
+            yield
 
 
-def _set_aside(solver: SolverFile) -> dict[Path, Path]:
-    """A new run would overwrite an earlier one's snapshots, or mix with them."""
-    start = solver.base / f"{solver.prefix}_"
-    pattern = re.compile(re.escape(start.name) + r"iter_\d+\.(caffemodel|solverstate)")
-    files = [path for path in start.parent.iterdir() if pattern.fullmatch(path.name)]
-    if not files:
-        return {}
-    beside = (solver.log_path, classes_beside(solver.base / solver.prefix))
-    folder = numbered_folder(f"{start}earlier")
-    files += [path for path in beside if path.exists()]
-    return {path.resolve(): path.rename(folder / path.name) for path in files}
+def _make_room(series: Series, run: RunInputs) -> Path | None:
+    classes = run.train.feeds[0][1].source.classes
+    labels = classes_text(classes) if classes else None
+    after = None
+    if run.state and series.holds(run.weight_files[0]):
+        has_work = run.state.iteration < run.solver.spec.max_iter
+        after = run.state.iteration if has_work else max(series.snapshots().values())
+    moved_to = series.make_room(after, labels)
+    if labels and not series.labels.exists():
+        outputs.write_text(series.labels, labels)
+    return moved_to
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    with io.TextIOWrapper(outputs.appending(path), "utf-8", "backslashreplace") as file:
+        handler = logging.StreamHandler(file)
+        handler.setFormatter(CaffeFormatter())
+        if not os.path.samestat(path.stat(), os.fstat(2)):  # or each line would come twice
+            solver_log.addHandler(handler)
+        try:
+            yield
+        finally:
+            solver_log.removeHandler(handler)

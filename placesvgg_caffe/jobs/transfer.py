@@ -1,20 +1,15 @@
 """A model's features on another data set: L2 norm, a linear SVM, mean per-class accuracy."""
 
-import hashlib
-import logging
-import os
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from ..data.images import read_bytes
 from ..data.imageset import ImageSet
-from ..data.layouts import Split, find_splits
+from ..data.sources import announce, open_data_set
+from ..data.splits import Split, without_copies
 from ..model.model import Model
 from ..runtime import progress
 from ..runtime.errors import InputError, some
@@ -24,9 +19,6 @@ from .svm import LinearSVM
 
 C_CHOICES = (0.1, 1.0, 10.0, 100.0)
 _FOLDS = 3
-_PUBLISHED = {("MIT67", 67), ("SUN397", 397)}
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,60 +26,31 @@ class TransferSet:
     folder: Path
     splits: list[Split]
     images: ImageSet  # each image of every split, once
-
-    @property
-    def published_as(self) -> str | None:
-        """The name of the paper's benchmark, if this is one."""
-        first = self.splits[0]
-        return (
-            first.layout if (first.layout, len(first.train.classes or ())) in _PUBLISHED else None
-        )
+    published_as: str | None  # the name of the benchmark, if this is one
 
 
 def open_transfer_set(folder: Path) -> TransferSet:
     """Find and check a data set's partitions, before any feature is computed."""
-    splits = find_splits(folder, prefer_test=True)
-    if not splits:
+    data = open_data_set(folder, for_testing=True)
+    if not data.splits:
         raise InputError(
-            f"{folder} has no training and test split. It needs train/ with test/ or val/, MIT67's "
-            "TrainImages.txt and TestImages.txt, or SUN397's Training_01.txt and Testing_01.txt"
+            f"{folder} has no training and test split. It needs train/ with a labelled test/ or "
+            "val/, or lists such as train.txt and val.txt, MIT67's or SUN397's"
         )
-    splits = [replace(s, train=s.train.present(), test=s.test.present()) for s in splits]
-    names = list(dict.fromkeys(p for s in splits for p in (*_paths(s.train), *_paths(s.test))))
-    found = TransferSet(folder, splits, ImageSet(folder, Path(), names, np.zeros(len(names), int)))
-    content = _contents(names)
+    splits = [Split(split.train.present(), split.test.present()) for split in data.splits]
+    splits = [without_copies(split, bool(data.published_as)) for split in splits]
+    announce(splits[0].train, "training images")
+    announce(splits[0].test, "test images")
     for split in splits:
         if len(known := set(split.train.labels.tolist())) < 2:
             raise InputError(f"{split.train.origin} has fewer than two classes")
         if unseen := sorted(set(split.test.labels.tolist()) - known):
             listed = [split.train.classes[n] for n in unseen] if split.train.classes else unseen
             raise InputError(f"{split.train.origin} has no images of {some(listed)}")
-        trained = {content[path]: path for path in _paths(split.train)}
-        both = [(trained[content[p]], p) for p in _paths(split.test) if content[p] in trained]
-        message = (
-            f"these images are in both the training and the test split of {folder}: "
-            f"{some([a if a == b else f'{a} = {b}' for a, b in both], 5)}"
-        )
-        # Copies inside a published split are part of the figures that others report.
-        if any(a == b or not found.published_as for a, b in both):
-            raise InputError(message)
-        if both:
-            log.warning(f"Warning: {message}")
-    return found
-
-
-def _paths(images: ImageSet) -> list[str]:
-    return [os.path.normpath(os.path.join(images.root, name)) for name in images.names]
-
-
-def _contents(paths: Sequence[str]) -> dict[str, object]:
-    """Something equal for files with equal bytes. Only files that share a size are read."""
-    sizes = {path: os.path.getsize(path) for path in paths}
-    counts = Counter(sizes.values())
-    return {
-        path: hashlib.sha1(read_bytes(Path(path))).digest() if size and counts[size] > 1 else path
-        for path, size in sizes.items()
-    }
+    parts = [part for split in splits for part in (split.train, split.test)]
+    names = list(dict.fromkeys(path for part in parts for path in part.paths()))
+    images = ImageSet(folder, Path(), names, np.zeros(len(names), int))
+    return TransferSet(folder, splits, images, data.published_as)
 
 
 def mean_class_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
@@ -123,7 +86,7 @@ def choose_c(features: np.ndarray, labels: np.ndarray) -> float:
 def _classify(
     features: np.ndarray, row: dict[str, int], split: Split, c: float | None
 ) -> dict[str, Any]:
-    train, test = ([row[path] for path in _paths(part)] for part in (split.train, split.test))
+    train, test = ([row[path] for path in part.paths()] for part in (split.train, split.test))
     known = features[train]
     c = c or choose_c(known, split.train.labels)
     predicted = LinearSVM(c).fit(known, split.train.labels).predict(features[test])

@@ -8,22 +8,23 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ..data.classes import read_classes
 from ..data.images import read_image, resize
 from ..data.views import Size, View, cut, standard_views
 from ..formats.graph import Graph, build_graph
-from ..formats.mean import from_values, parse_mean, read_mean
 from ..formats.prototxt import read_net
+from ..formats.provenance import Provenance
+from ..formats.schema import Message
 from ..formats.shapes import show
-from ..formats.solverstate import classes_beside
-from ..formats.weights import load_complete
+from ..formats.weights import load_complete, read_weights
+from ..net.inference import for_inference
+from ..net.scores import find_scores, is_vector
+from ..net.wiring import compare_wiring
 from ..options import Compute
-from ..runtime.errors import InputError
-from .preprocessing import read_preprocessing, sidecar_of
+from ..runtime.errors import InputError, some
+from .meaning import Ends, Stated, settle
 
 PathName = str | PathLike[str]
 Image = PathName | np.ndarray
-SIZE_LIMIT = 4096
 
 
 class Scorer(Protocol):
@@ -47,71 +48,49 @@ class Model:
     """Use `load_model` to make one."""
 
     def __init__(
-        self,
-        deploy: Path,
-        weights: Path,
-        mean: PathName | Sequence[float] | None = None,
-        scale: float | None = None,
-        size: int | None = None,
-        labels: Path | None = None,
-        compute: Compute = Compute(),
+        self, deploy: Path, weights: Path, provenance: Provenance, stated: Stated, compute: Compute
     ) -> None:
-        self.graph = _deploy_graph(deploy)
-        self.weights_path, self.compute = weights, compute
+        self._net = for_inference(read_net(deploy))
+        self.graph = _deploy_graph(self._net, deploy)
+        self.weights_path, self.provenance, self.compute = weights, provenance, compute
         _, self.channels, height, width = self.graph.sources[0].outputs[0]
         self.crop: Size = (height, width)
-        self.output = next(layer.tops[0] for layer in reversed(self.graph.layers) if layer.tops)
+        self.scores = find_scores(self.graph)
+        self.output = self.scores.blob
         self.class_count = prod(self.graph.shapes[self.output][1:])
-        self.weights = load_complete(self.graph, weights).copied
-        stored = read_preprocessing(deploy)
-        if isinstance(mean, str | PathLike):
-            self.mean = parse_mean(str(mean))
-        elif mean is not None:
-            self.mean = from_values(mean)
-        elif stored and isinstance(stored.mean, str):
-            self.mean = read_mean(deploy.parent / stored.mean)
-        elif stored:
-            self.mean = from_values(list(map(float, stored.mean)))
-        else:
-            raise InputError(
-                f"--mean is needed: a deploy file does not say what was subtracted in training, "
-                f"and there is no {sidecar_of(deploy).name} beside it. Give the mean file or its "
-                "B,G,R values (104.93,113.25,116.21 for Places205), or 0 for none"
-            )
-        self.scale = scale if scale is not None else stored.scale if stored else 1.0
-        self.size = self._choose_size(size or (stored.size if stored else None))
-        self.classes = list(stored.classes) if stored and stored.classes else None
-        if labels or (not self.classes and classes_beside(weights).exists()):
-            self.classes = read_classes(labels or classes_beside(weights))
-        if labels and self.classes and len(self.classes) > self.class_count:
-            raise InputError(
-                f"{labels} has {len(self.classes)} names for {self.class_count} outputs"
-            )
+        stored = read_weights(weights)
+        self.weights = load_complete(self.graph, weights, stored).copied
+        hidden = compare_wiring(self.graph, stored, provenance.layers(), str(weights))
+        self._require_statistics()
+        self._not_a_classifier = self._why_not_a_classifier(hidden)
+        outputs = None if self._not_a_classifier else self.class_count
+        meaning = settle(
+            deploy, weights, provenance, stated, Ends(self.channels, self.crop, outputs)
+        )
+        self.mean, self.scale = meaning.mean, meaning.scale
+        self.size, self.classes = meaning.size, meaning.classes
         self.slot = 0  # which of this machine's GPUs, in a job of several processes
         self._scorers: dict[str, Scorer] = {}
 
-    def _choose_size(self, side: int | None) -> Size:
-        mean_size = (self.mean.shape[0], self.mean.shape[1])
-        if side:
-            size = (side, side)
-        elif mean_size not in ((1, 1), self.crop):
-            size = mean_size
-        else:  # nets that take 224 or 227 pixels are trained on crops of 256
-            size = (256, 256) if min(self.crop) > 200 and max(self.crop) <= 256 else self.crop
-        if size[0] < self.crop[0] or size[1] < self.crop[1] or max(size) > SIZE_LIMIT:
+    def _require_statistics(self) -> None:
+        normalisers = (layer.name for layer in self.graph.learned if layer.type == "BatchNorm")
+        if empty := [name for name in normalisers if not self.weights[name][2].any()]:
             raise InputError(
-                f"images of {show(size)} (from --size or the mean) must be no smaller than the "
-                f"net's {show(self.crop)} input and no larger than {SIZE_LIMIT}"
+                f"{self.weights_path} has no stored statistics in {some(empty)}, without which a "
+                "BatchNorm layer cannot score an image by itself. Train it for a few iterations"
             )
-        channels_fit = self.mean.shape[2] in (1, self.channels)
-        if mean_size not in ((1, 1), size, self.crop) or not channels_fit:
-            raise InputError(
-                f"the mean is {show(self.mean.shape)}. It must be per channel, or fit the images "
-                f"({show(size)}) or the crops ({show(self.crop)}) with {self.channels} channels"
+
+    def _why_not_a_classifier(self, hidden: set[str]) -> str | None:
+        """`hidden` names the layers that fed others in training."""
+        shape, learned = self.graph.shapes[self.output], self.graph.up_to(self.output).learned
+        if not is_vector(shape):
+            return f"{self.graph.origin} ends in a {show(shape[1:])} blob, not in class scores"
+        if self.scores.divisor is None and learned and learned[-1].name in hidden:
+            return (
+                f"{self.graph.origin} is cut off at {learned[-1].name}, before the class scores "
+                f"of {self.weights_path}. It serves 'features' and 'transfer'"
             )
-        if not (np.isfinite(self.scale) and self.scale):
-            raise InputError(f"the scale cannot be {self.scale}")
-        return size
+        return None
 
     def name_of(self, label: int) -> str:
         names = self.classes or []
@@ -125,13 +104,15 @@ class Model:
                 from ..pycaffe.scorer import CaffeScorer
 
                 gpu = gpus[self.slot % len(gpus)] if gpus else None
-                self._scorers[blob] = CaffeScorer(self.graph, self.weights_path, blob, gpu)
+                self._scorers[blob] = CaffeScorer(
+                    self._net, self.graph, self.weights_path, blob, gpu
+                )
             else:
                 from ..engine.device import choose_device, choose_dtype
                 from ..engine.scorer import TorchScorer
 
                 device = choose_device(gpus, self.slot)
-                dtype = choose_dtype(self.compute.precision or "fp32", device)
+                dtype = choose_dtype(self.compute.precision)
                 self._scorers[blob] = TorchScorer(self.graph, self.weights, blob, device, dtype)
         return self._scorers[blob]
 
@@ -174,27 +155,23 @@ class Model:
         return values
 
     def as_probabilities(self, values: np.ndarray) -> np.ndarray:
-        """The output blob's values, through a softmax if the net ends without one."""
-        if self.ends_in_softmax:
-            return values
+        """The output blob's values, through a softmax if they are not probabilities yet."""
+        if self.scores.divisor:
+            return values / np.float32(self.scores.divisor)
         powers = np.exp(values - values.max(-1, keepdims=True))
         return powers / powers.sum(-1, keepdims=True)
 
     @property
-    def ends_in_softmax(self) -> bool:
-        return self.graph.up_to(self.output).layers[-1].type == "Softmax"
-
-    @property
     def feature_blob(self) -> str:
         """fc6, as in the paper. A net without one gives what its last learned layer reads."""
-        return "fc6" if "fc6" in self.graph.shapes else self.graph.learned[-1].bottoms[0]
+        if "fc6" in self.graph.shapes:
+            return "fc6"
+        learned = self.graph.up_to(self.output).learned
+        return learned[-1].bottoms[0] if learned else self.output
 
     def require_classifier(self) -> None:
-        shape = self.graph.shapes[self.output][1:]
-        if max(shape, default=1) != self.class_count:
-            raise InputError(
-                f"{self.graph.origin} ends in a {show(shape)} blob, not in class scores"
-            )
+        if self._not_a_classifier:
+            raise InputError(self._not_a_classifier)
 
     def _each(self, images: Image | Iterable[Image], blob: str, views: int) -> Iterable[np.ndarray]:
         single = isinstance(images, str | PathLike) or getattr(images, "ndim", 4) < 4
@@ -203,7 +180,7 @@ class Model:
             raise InputError("no images were given")
         step = self.batch_size(views)
         for start in range(0, len(items), step):
-            fitted = [self.fit(image) for image in items[start : start + step]]
+            fitted = [self.fit(_in_pixel_range(image)) for image in items[start : start + step]]
             yield self.values(np.stack(fitted), blob, views)
 
     def probabilities(self, images: Image | Iterable[Image], views: int = 10) -> np.ndarray:
@@ -241,8 +218,20 @@ class Model:
         self.close()
 
 
-def _deploy_graph(deploy: Path) -> Graph:
-    graph = build_graph(read_net(deploy), str(deploy))
+def _in_pixel_range(image: Image) -> Image:
+    """Other libraries hand floats over as 0 to 1, or already normalised."""
+    if isinstance(image, np.ndarray) and image.dtype.kind == "f" and image.size:
+        low, high = float(image.min()), float(image.max())
+        if not (low > -1 and high < 256) or 0 < high < 2:
+            raise InputError(
+                f"an image has values from {low:.3g} to {high:.3g}, but pixels of 0 to 255 in BGR "
+                "order are needed. The model applies its mean and scale itself"
+            )
+    return image
+
+
+def _deploy_graph(net: Message, deploy: Path) -> Graph:
+    graph = build_graph(net, str(deploy))
     inputs = [shape for layer in graph.sources for shape in layer.outputs]
     if len(inputs) != 1 or len(inputs[0]) != 4 or inputs[0][1] not in (1, 3):
         raise InputError(f"{deploy} must have one N x C x H x W input, with 1 or 3 channels")
@@ -252,22 +241,3 @@ def _deploy_graph(deploy: Path) -> Graph:
         if fixes_batch or any(shape[:1] != inputs[0][:1] for shape in layer.outputs):
             raise InputError(f"{deploy}: layer {layer.name} does not keep one row per image")
     return graph
-
-
-def load_model(
-    deploy: PathName,
-    weights: PathName,
-    *,
-    mean: PathName | Sequence[float] | None = None,
-    scale: float | None = None,
-    size: int | None = None,
-    labels: PathName | None = None,
-    engine: str = "torch",
-    precision: str = "fp32",
-    gpu: int | None = None,
-) -> Model:
-    """Open a model. `mean`, `scale`, `size` and `labels` override the .json beside `deploy`."""
-    compute = Compute(engine, precision, None if gpu is None else [gpu])
-    return Model(
-        Path(deploy), Path(weights), mean, scale, size, Path(labels) if labels else None, compute
-    )

@@ -15,8 +15,8 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Preprocessing:
     mean: Sequence[float] | str  # B, G, R, or a file relative to the deploy file
-    scale: float = 1.0
-    size: int = 256
+    scale: float | None = None
+    size: int | None = None
     classes: Sequence[str] | None = None
 
 
@@ -40,8 +40,8 @@ def read_preprocessing(deploy: Path) -> Preprocessing | None:
     stored.pop("seal", None)
     kinds = {
         "mean": lambda v: isinstance(v, str) or (_list_of(v, (int, float)) and len(v) in (1, 3)),
-        "scale": lambda v: isinstance(v, int | float),
-        "size": lambda v: isinstance(v, int),
+        "scale": lambda v: v is None or isinstance(v, int | float),
+        "size": lambda v: v is None or isinstance(v, int),
         "classes": lambda v: v is None or _list_of(v, (str,)),
     }
     for key, value in {"mean": None, **stored}.items():

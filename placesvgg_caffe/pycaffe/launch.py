@@ -1,12 +1,13 @@
 """Starting `caffe train` the way that each Caffe needs, and following it to its end."""
 
 import math
+import re
 import shutil
 import signal
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from ..runtime.signals import Effects
 from .install import Caffe, reason
 
 _GRACE = 5  # seconds
+# Caffe says this when it has closed the caffemodel.
+_STATE_SNAPSHOT = re.compile(r"Snapshotting solver state to .*_iter_(\d+)\.solverstate$")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,15 @@ class Launch:
     caffe: Caffe
     command: list[str]
     replicas: int
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What following a training needs."""
+
+    left: range  # the iterations that it has to do
+    on_snapshot: Callable[[int], None]  # given the iteration of each caffemodel, once that is whole
+    snapshots_at_end: bool
 
 
 def plan_training(
@@ -66,9 +78,9 @@ def plan_training(
 
 
 def follow(
-    caffe: Caffe, command: Sequence[str], folder: Path, effects: Effects, left: range | None = None
+    caffe: Caffe, command: Sequence[str], folder: Path, effects: Effects, watch: Watch | None = None
 ) -> None:
-    """Run Caffe and relay its log. `left` holds the iterations that a training run has to do."""
+    """Run Caffe and relay its log. A training comes with a `watch`."""
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} is not on the PATH")
     child = subprocess.Popen(
@@ -82,10 +94,12 @@ def follow(
         start_new_session=True,  # or Ctrl-C would reach it twice
     )
     received: list[int] = []
-    can_snapshot = not caffe.dialect.lists_devices and left is not None
+    can_snapshot = not caffe.dialect.lists_devices and watch is not None
 
     def stop(number: int) -> None:
         received.append(number)
+        if can_snapshot and watch and not watch.snapshots_at_end:
+            child.send_signal(signal.SIGHUP)
         # BVLC Caffe snapshots on SIGINT, but dies of SIGTERM. The fork dies of any signal.
         child.send_signal(signal.SIGINT if can_snapshot else signal.SIGTERM)
 
@@ -95,13 +109,13 @@ def follow(
 
     try:
         with effects.caught(stop, snapshot):
-            finished, tail = _relay(child, left)
+            finished, tail = _relay(child, watch)
     finally:
         child.terminate()  # mpirun then takes its ranks down
         with suppress(subprocess.TimeoutExpired):
             child.wait(_GRACE)
         child.kill()
-    if finished or (left is None and child.returncode == 0):
+    if finished or (watch is None and child.returncode == 0):
         return
     if received or child.returncode == 0:
         message = "Caffe stopped early. Resume from its last solverstate with --snapshot"
@@ -109,10 +123,11 @@ def follow(
     raise InputError(f"Caffe failed with status {child.returncode}: {reason(tail)}")
 
 
-def _relay(child: subprocess.Popen[str], left: range | None) -> tuple[bool, deque[str]]:
+def _relay(child: subprocess.Popen[str], watch: Watch | None) -> tuple[bool, deque[str]]:
     assert child.stdout
     tail: deque[str] = deque(maxlen=200)
-    finished, reached = False, left.start if left else 0
+    left = watch.left if watch else range(0)
+    finished, reached = False, left.start
 
     def end() -> None:
         # The fork can hang after its last line, when every snapshot is already written.
@@ -121,7 +136,7 @@ def _relay(child: subprocess.Popen[str], left: range | None) -> tuple[bool, dequ
 
     overdue = threading.Timer(_GRACE, end)
     overdue.daemon = True
-    with progress.track("Training in Caffe", len(left or ()), "iterations") as advance:
+    with progress.track("Training in Caffe", len(left), "iterations") as advance:
         for line in child.stdout:
             if overdue.finished.is_set():  # only the stack traces of its ending follow
                 continue
@@ -135,6 +150,8 @@ def _relay(child: subprocess.Popen[str], left: range | None) -> tuple[bool, dequ
                         f"training diverged at iteration {reached}: the loss is not finite. "
                         "Lower base_lr or set clip_gradients"
                     )
+            elif watch and (found := _STATE_SNAPSHOT.search(line)):
+                watch.on_snapshot(int(found[1]))
             # After an early stop, the program says "Optimization Done." all the same.
             elif FINISHED in line and "solver.cpp" in line and not finished:
                 finished = True

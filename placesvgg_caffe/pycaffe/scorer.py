@@ -12,9 +12,10 @@ import numpy as np
 
 from ..data.views import View, cut
 from ..formats.graph import Graph
-from ..formats.prototxt import source_text
+from ..formats.prototxt import render
+from ..formats.schema import Message
 from ..runtime.errors import InputError
-from ..runtime.files import write_text
+from ..runtime.outputs import write_text
 from .install import find_python, reason
 
 _WORKER = Path(__file__).parent / "worker" / "score.py"
@@ -22,15 +23,16 @@ _CROPS_AT_ONCE = 10  # Caffe keeps every blob: over 100 MB a crop for VGG-16
 
 
 class CaffeScorer:
-    def __init__(self, graph: Graph, weights: Path, blob: str, gpu: int | None) -> None:
+    def __init__(
+        self, net: Message, graph: Graph, weights: Path, blob: str, gpu: int | None
+    ) -> None:
         self._python = find_python()
         self.description = f"pycaffe on {'the CPU' if gpu is None else f'GPU {gpu}'} in float32"
         source = graph.sources[0]
         self._crop = (source.outputs[0][2], source.outputs[0][3])
         self._scratch = tempfile.TemporaryDirectory(prefix="placesvgg-")
-        # A copy without the byte order mark, which Caffe's parser rejects.
         deploy = Path(self._scratch.name) / Path(graph.origin).name
-        write_text(deploy, source_text(Path(graph.origin)))
+        write_text(deploy, render(net))
         self._log = Path(self._scratch.name) / "log"
         arguments = [deploy, weights, source.tops[0], blob, -1 if gpu is None else gpu]
         with self._log.open("wb") as log:

@@ -7,6 +7,10 @@ class InputError(Exception):
     """A file, flag or installation is at fault. The message names it and the cause."""
 
 
+class Busy(InputError):
+    """Another process is writing there."""
+
+
 class Interrupted(Exception):
     """A signal stopped a run before its end."""
 

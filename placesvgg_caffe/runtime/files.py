@@ -1,15 +1,13 @@
-"""Reading within limits, and writing so that a name only ever holds a whole file."""
+"""Reading files within limits, and telling whether they have changed."""
 
-import fcntl
+import hashlib
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import count
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from .errors import InputError
+from .inputs import refuse_output
 
 MIB = 1 << 20
 
@@ -19,7 +17,9 @@ def require_file(path: Path, kind: str, limit: int) -> int:
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
         raise InputError(f"{kind} {path} {cause}")
-    size = path.stat().st_size
+    status = path.stat()
+    refuse_output(path, status)
+    size = status.st_size
     if size > limit:
         raise InputError(
             f"{kind} {path} is {size / MIB:,.0f} MiB, over the limit of {limit / MIB:,.0f} MiB"
@@ -46,82 +46,22 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def existing_parent(path: Path) -> Path:
-    return next(parent for parent in path.absolute().parents if parent.exists())
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=repr, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def _is_stream(path: Path) -> bool:
-    """Such as /dev/null or a pipe, which must be written to and never replaced."""
-    return path.is_char_device() or path.is_fifo()
+def version(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does, so that what was worked out from it can be kept."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def require_writable(path: Path) -> None:
-    """Fail now, not after hours of work, if a file could not be written at `path`."""
-    import tempfile
-
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if _is_stream(path):
-        return
-    parent = existing_parent(path.resolve())
-    try:
-        tempfile.TemporaryFile(dir=parent).close()
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {parent}: {error.strerror}") from None
+def digest(path: Path) -> str | None:
+    """A fingerprint of a file's bytes, or None if there is no such file."""
+    return _digest(path.resolve(), version(path)) if path.is_file() else None
 
 
-def partial_name(path: Path) -> Path:
-    """Where `path` is built. The name is fixed, so a killed run's leftover is replaced."""
-    return path.with_name(f".{path.name}.partial")
-
-
-@contextmanager
-def writing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes its name when the block succeeds. `durable` also survives a power cut."""
-    if _is_stream(path):
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve()  # a link stays a link
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_name(path)
-    try:
-        with partial.open("wb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def locked(folder: Path, busy: str) -> Iterator[None]:
-    """Make a folder and keep other processes out of it. They get the message `busy`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(busy) from None
-        yield
-    finally:
-        os.close(lock)
-
-
-def numbered_folder(stem: str) -> Path:
-    """A new folder: the first of stem_1, stem_2 and so on that is free."""
-    folder = next(f for n in count(1) if not (f := Path(f"{stem}_{n}")).exists())
-    folder.mkdir(parents=True)
-    return folder
-
-
-def write_text(path: Path, text: str) -> None:
-    with writing(path) as file:
-        file.write(text.encode("utf-8", "surrogateescape"))
-
-
-def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=2) + "\n")
+@lru_cache(256)
+def _digest(path: Path, version: tuple[int, ...]) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:20]

@@ -4,10 +4,12 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
-from .errors import InputError, some
-from .files import require_writable, write_text
+from .errors import InputError
+from .outputs import Kind, claimed, write_text
+from .runs import run_holding
 
 BLANK_SEAL = "unedited-00000000"
 _SEAL = re.compile(r"unedited-[0-9a-f]{8}")
@@ -18,19 +20,29 @@ def sealed(text: str) -> str:
     return _SEAL.sub(f"unedited-{checksum:08x}", text)
 
 
-def _is_edited(path: Path) -> bool:
+def was_generated(path: Path) -> bool:
+    """Whether the file started as one of ours, edited since or not."""
+    return bool(_SEAL.search(path.read_text("utf-8", "surrogateescape")))
+
+
+def is_unedited(path: Path) -> bool:
     text = path.read_text("utf-8", "surrogateescape")
-    return not _SEAL.search(text) or sealed(text) != text
+    return was_generated(path) and sealed(text) == text
+
+
+_GENERATED = Kind("a generated file without edits", is_unedited, follows_links=False)
 
 
 def write_generated(folder: Path, texts: Mapping[Path, str], overwrite: bool = False) -> None:
-    for name in texts:
-        require_writable(folder / name)
-    edited = [folder / n for n in texts if (folder / n).exists() and _is_edited(folder / n)]
-    if edited and not overwrite:
-        raise InputError(
-            f"these files were edited or written by hand: {some(edited, 4)}. "
-            "Add --overwrite to replace them, or choose another --out"
-        )
-    for name, text in texts.items():
-        write_text(folder / name, text)
+    """Write all of the files, or none."""
+    with ExitStack() as claims:
+        for name in texts:
+            path = folder / name
+            if path.exists() and (run := run_holding(path)):
+                raise InputError(
+                    f"{path} belongs to the run in {run}. Choose another --out. To change the "
+                    "run, edit its files or give 'reproduce' other flags"
+                )
+            claims.enter_context(claimed(path, _GENERATED, overwrite))
+        for name, text in texts.items():
+            write_text(folder / name, text)

@@ -6,6 +6,7 @@ from ..formats import schema
 from ..formats.dialects import Dialect
 from ..formats.graph import Graph
 from ..formats.schema import Message
+from ..net.scores import before_probabilities
 from ..runtime.errors import InputError
 from .recipe import Recipe
 
@@ -105,7 +106,7 @@ def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
 
 def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
     """A trained deploy net whose last layer is fresh, under a name that its weights lack."""
-    graph = graph.up_to(output)
+    graph = before_probabilities(graph, output)
     source, *layers = graph.layers
     net = schema.Net(name=graph.name, input=source.tops, input_dim=source.outputs[0])
     net.layer.extend(layer.spec for layer in layers)
@@ -123,6 +124,5 @@ def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
     # Zeros, so that the first gradients do not disturb the layers below.
     param.weight_filler.CopyFrom(schema.Filler(type="constant"))
     param.bias_filler.CopyFrom(schema.Filler(type="constant"))
-    if net.layer[-1].type != "Softmax":
-        net.layer.add(name="prob", type="Softmax", bottom=[output], top=["prob"])
+    net.layer.add(name="prob", type="Softmax", bottom=net.layer[-1].top[:1], top=["prob"])
     return net

@@ -8,6 +8,7 @@ from ..runtime.errors import InputError
 BLOCKS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 # The deeper nets take VGG-11's first four convolutions and first two fully connected layers.
 TRANSPLANTED = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7")
+ITERATION_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,12 @@ class Schedule:
     display: int
 
     def stretched(self, factor: float) -> "Schedule":
+        if self.max_iter * factor > ITERATION_LIMIT:
+            raise InputError(
+                f"--stretch {factor:g} asks for more than the {ITERATION_LIMIT:,} iterations that "
+                "Caffe can count"
+            )
+
         def scaled(count: int) -> int:
             return max(1, round(count * factor))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,14 @@ import numpy as np
 from ..formats import schema, wire
 from ..formats.fillers import lacks_filler
 from ..formats.graph import Graph, Layer, build_graph
-from ..formats.prototxt import read_net
+from ..formats.prototxt import read_net, render_layers
+from ..formats.provenance import identity_of, read_provenance
 from ..formats.schema import Message
 from ..formats.shapes import Shape
-from ..formats.weights import encode, initialise, match, read_weights
+from ..formats.weights import Weights, encode, initialise, match, read_weights
 from ..runtime.errors import InputError, some
-from ..runtime.files import require_writable
+from ..runtime.files import fingerprint
+from ..runtime.outputs import Kind, claimed
 from .recipe import TRANSPLANTED
 
 _MARK = " (transplanted)"
@@ -37,32 +40,53 @@ def _data_shape(spec: Message) -> Shape:
 
 
 def _is_transplant(path: Path) -> bool:
-    try:
-        with wire.reading(path, "model") as reader:
-            return reader.text(reader.whole, 1).endswith(_MARK)
-    except InputError:
-        return False
+    with wire.reading(path, "model") as reader:
+        return reader.text(reader.whole, 1).endswith(_MARK)
 
 
-def transplant(
-    source: Path,
-    target: Path,
-    out: Path,
-    layers: Sequence[str] = TRANSPLANTED,
-    identity: bool = False,
-    seed: int = 0,
-    overwrite: bool = False,
-) -> list[Row]:
-    if out.resolve() in (source.resolve(), target.resolve()):
-        raise InputError(f"{out} is one of the inputs; choose another name for the output")
-    require_writable(out)
-    if out.exists() and out.stat().st_size and not (overwrite or _is_transplant(out)):
-        raise InputError(
-            f"{out} exists and may hold trained weights. Add --overwrite to replace it"
+_TRANSPLANT = Kind("an earlier transplant, and may hold trained weights", _is_transplant)
+
+
+@dataclass(frozen=True)
+class Transplant:
+    source: Path
+    target: Path
+    layers: Sequence[str] = TRANSPLANTED
+    identity: bool = False
+    seed: int = 0
+
+    @cached_property
+    def graph(self) -> Graph:
+        state = schema.State(phase="TRAIN")
+        return build_graph(read_net(self.target), str(self.target), state, _data_shape)
+
+    def key(self) -> str:
+        """What the result is known by, which can be told without making it."""
+        params = [(x.name, param.shape) for x in self.graph.learned for param in x.params]
+        fillers = [schema.as_plain(param.filler) for param in self.graph.params]
+        drawn = None if self.identity else (sorted(self.layers), fillers, self.seed)
+        return fingerprint(identity_of(self.source), params, drawn)
+
+
+def transplant(plan: Transplant, out: Path, overwrite: bool = False) -> list[Row]:
+    with claimed(out, _TRANSPLANT, overwrite):
+        weights, rows = _assemble(plan)
+        # The copied layers expect the source's input, so its record carries over.
+        record = replace(
+            read_provenance(plan.source),
+            net=render_layers(plan.graph.name, (layer.spec for layer in plan.graph.layers)),
+            lineage=None,
+            identity=plan.key(),
         )
-    graph = build_graph(read_net(target), str(target), schema.State(phase="TRAIN"), _data_shape)
+        marked = replace(plan.graph, name=plan.graph.name + _MARK)
+        wire.write(out, encode(weights, marked) + record.pieces())
+    return rows
+
+
+def _assemble(plan: Transplant) -> tuple[Weights, list[Row]]:
+    source, target, graph, identity = plan.source, plan.target, plan.graph, plan.identity
     held = read_weights(source)
-    chosen = list(held) if identity else layers
+    chosen = list(held) if identity else plan.layers
     for names, place in ((held, source), ([layer.name for layer in graph.learned], target)):
         if absent := [name for name in chosen if name not in names]:
             raise InputError(f"{place} has no layer {some(absent)}. It has {some(list(names), 30)}")
@@ -77,8 +101,8 @@ def transplant(
             f"{target} gives no weight_filler for {some(empty)}, which would start at zero and "
             "never learn. Use the train_val net as the target"
         )
-    wire.write(out, encode(initialise(graph, given, seed), replace(graph, name=graph.name + _MARK)))
-    return [Row(x.name, x.params[0].shape, origins.get(x.name, "copied")) for x in graph.learned]
+    rows = [Row(x.name, x.params[0].shape, origins.get(x.name, "copied")) for x in graph.learned]
+    return initialise(graph, given, plan.seed), rows
 
 
 def _identity(graph: Graph, layer: Layer) -> list[np.ndarray]:

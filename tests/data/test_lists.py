@@ -4,16 +4,16 @@ import shutil
 import unicodedata
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import DATA, class_folders, needs_data, picture, save_picture
 from hypothesis import given
 from hypothesis import strategies as st
 
 from placesvgg_caffe import InputError
-from placesvgg_caffe.data.classes import read_classes
-from placesvgg_caffe.data.layouts import find_splits, read_images, training_split
+from placesvgg_caffe.data.label_files import read_classes
+from placesvgg_caffe.data.layouts import find_data_set
 from placesvgg_caffe.data.lists import read_list
+from placesvgg_caffe.data.sources import read_images
 
 PART = st.text("abcXYZ019 _-'é景,()", min_size=1, max_size=8).filter(lambda s: s == s.strip(" ,"))
 ENTRIES = st.lists(
@@ -107,19 +107,11 @@ def test_class_folders_ignore_clutter():
 
 def test_a_validation_folder_that_lacks_a_class_keeps_the_numbers():
     class_folders(Path("set/train"), each=1)
-    class_folders(Path("set/val"), ["forest"], each=1)
+    class_folders(Path("set/val"), ["forest"], each=1, seed=1)
     assert read_images(Path("set/val")).labels.tolist() == [2]
     class_folders(Path("set/val"), ["swamp"], each=1)
     with pytest.raises(InputError, match="swamp"):
         read_images(Path("set/val"))
-
-
-def test_plain_folders_split_by_seed_within_each_class():
-    class_folders(Path("set"), each=10)
-    first, again, other = (training_split(Path("set"), seed) for seed in (0, 0, 1))
-    assert first.test.names == again.test.names != other.test.names
-    assert np.bincount(first.test.labels).tolist() == [2, 2, 2]
-    assert len({*first.train.names, *first.test.names}) == 30
 
 
 @pytest.mark.parametrize(
@@ -172,7 +164,7 @@ def test_places365_layout():
     Path("set/places365_train_standard.txt").write_text("/a/alley/0.png 0\n/b/barn/0.png 1\n")
     Path("set/places365_val.txt").write_text("v.png 1\n")
     Path("set/categories_places365.txt").write_text("/a/alley 0\n/b/barn 1")
-    (split,) = find_splits(Path("set"))
+    (split,) = find_data_set(Path("set")).splits
     assert (len(split.train.present()), split.test.present().classes) == (2, ["alley", "barn"])
     with pytest.raises(InputError, match="--split"):
         read_images(Path("set"))

@@ -6,9 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PROGRAM, add_randomness, snapshot, start, wait_for, wait_until, write_solver
+from helpers import (
+    PROGRAM,
+    add_randomness,
+    saved_states,
+    snapshot,
+    start,
+    wait_for,
+    wait_until,
+    write_solver,
+)
 
-from placesvgg_caffe.formats.solverstate import read_state, saved_states
+from placesvgg_caffe.formats.log import read_log
+from placesvgg_caffe.formats.solverstate import read_state
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -32,7 +42,7 @@ def test_kill_in_mid_snapshot_leaves_a_run_that_resumes(cli, workshop):
     )
     process.kill()
     process.communicate()
-    states = saved_states(Path(), "cut")
+    states = saved_states("cut")
     last = max(read_state(path).iteration for path in states) + 5
     cli(
         "train", "--solver", write_solver("cut", max_iter=last, **settings), "--snapshot", states[0]
@@ -53,16 +63,19 @@ def test_sighup_snapshots_and_the_others_also_stop(workshop, stop):
     rest = process.communicate()[1]
     assert process.returncode == 128 + stop
     assert "Optimization stopped early." in rest and "Optimization Done" not in rest
-    newest, _ = saved_states(Path(), "solver")
+    newest, _ = saved_states("solver")
     assert f"--snapshot {newest}" in rest
 
 
-def test_divergence_stops_at_once_and_keeps_the_last_good_snapshot(cli, workshop):
-    solver = write_solver(lr_policy='"exp"', gamma=1000, snapshot=1, random_seed=0)
-    message = cli("train", "--solver", solver, status=1)
-    newest = saved_states(Path(), "solver")[0]
-    assert "diverged" in message and f"last good snapshot is {newest}" in message
-    assert read_state(newest).iteration < 12 and np.isfinite(snapshot(newest.stem)).all()
+@pytest.mark.parametrize("change", [{"lr_policy": '"exp"', "gamma": 1000}, {"base_lr": 30}])
+def test_divergence_stops_at_once_and_names_a_snapshot_from_before_it(cli, workshop, change):
+    solver = write_solver(snapshot=1, display=1, max_iter=500, random_seed=0, **change)
+    message = cli("train", "--solver", solver, "--precision", "fp32", status=1)
+    assert "diverged" in message and np.isfinite(snapshot(saved_states("solver")[0].stem)).all()
+    losses = read_log(Path("solver.log")).loss
+    sound = [i for i in losses if i and max(losses[n] for n in range(i + 1)) < 3 * losses[0]]
+    expected = f"last good snapshot is solver_iter_{max(sound)}." if sound else "no good snapshot"
+    assert expected in message
 
 
 def test_a_fresh_run_moves_earlier_snapshots_aside(cli, workshop):

@@ -88,7 +88,8 @@ def test_warnings(cli, workshop):
 
 def test_the_papers_vgg11_starts_alive_but_its_vgg16_needs_a_transplant(cli):
     cli("pack", class_folders(Path("photos"), each=1), "db")
-    cli("generate", "--train-db", "db", "--val-db", "db", "--gpus", 1)
+    cli("pack", class_folders(Path("others"), each=1, seed=1), "val")
+    cli("generate", "--train-db", "db", "--val-db", "val", "--mean", "100,110,120", "--gpus", 1)
     assert "Warning" not in cli("check", "--solver", "solvers/vgg11.prototxt")
     out = cli("check", "--solver", "solvers/vgg16.prototxt")
     assert "signal dies" in out and "transplant" in out and "Effective batch: 256 " in out

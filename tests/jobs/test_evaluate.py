@@ -92,6 +92,7 @@ def test_class_numbers_follow_the_model(cli, model):
     for source in ("some", "db"):
         assert evaluate(cli, trained, "--data", source)[0]["top1"] == 100
     shutil.move("solver_labels.txt", "names")
+    write_weights("solver_iter_12.caffemodel", read_weights("solver_iter_12.caffemodel"))
     assert "--labels" in cli("evaluate", *trained, "--data", "some", status=1)
     assert evaluate(cli, trained, "--data", "some", "--labels", "names")[0]["top1"] == 100
 

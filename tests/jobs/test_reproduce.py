@@ -106,8 +106,8 @@ def test_inputs_are_checked_before_anything_is_written(cli):
 
 @needs_caffe
 def test_the_caffe_engine_runs_the_same_pipeline(cli):
-    commands = cli(*RUN, "--engine", "caffe", "--gpus", 4, "--dry-run").splitlines()
-    assert "train --solver=solvers/vgg16_bvlc.prototxt -gpu 0,1,2,3 --weights=" in commands[-1]
+    commands = cli(*RUN, "--engine", "caffe", "--gpus", 4, "--dry-run")
+    assert "train --solver=solvers/vgg16_bvlc.prototxt -gpu 0,1,2,3 --weights=" in commands
     assert not Path("run").exists()
     cli(*RUN, "--engine", "caffe", "--depth", 13)
     assert "solver.cpp" in Path("run/snapshots/vgg13/vgg13.log").read_text()

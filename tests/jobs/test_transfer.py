@@ -97,7 +97,8 @@ def test_sun397_uses_every_partition_and_scores_each_image_once(cli, model, monk
     )
 
 
-def test_a_copy_of_a_training_image_is_refused(cli, model):
+def test_a_copy_of_a_training_image_is_left_out(cli, model):
     shutil.copyfile("photos/train/city/3.png", "photos/val/city/copy.png")
-    assert "copy.png" in cli("transfer", *model, "--data", "photos", status=1)
+    assert "copy.png" in cli("transfer", *model, "--data", "photos")
+    assert transfer(cli, model, "photos")["partitions"][0]["test_images"] == 6
     assert "no training and test split" in cli("transfer", *model, "--data", "photos/val", status=1)

@@ -11,12 +11,12 @@ from helpers import (
     edit,
     needs_caffe,
     needs_mpi,
+    saved_states,
     start,
     wait_for,
     write_solver,
 )
 
-from placesvgg_caffe.formats.solverstate import saved_states
 from placesvgg_caffe.pycaffe import launch
 
 TRAIN = ("train", "--engine", "caffe", "--solver")
@@ -112,7 +112,7 @@ def test_an_interrupted_run_is_told_from_a_finished_one_and_resumes(cli, worksho
     assert "stopped early" in process.communicate()[1]
     assert process.returncode == 128 + signal.SIGTERM
     assert "Iteration 3, lr" in Path("solver.log").read_text()
-    (state,) = saved_states(Path(), "solver")
+    (state,) = saved_states("solver")
     Path("moved").mkdir()
     for path in Path().glob("solver_iter_*"):
         shutil.move(path, "moved")

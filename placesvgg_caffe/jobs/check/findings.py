@@ -2,14 +2,21 @@
 
 from dataclasses import dataclass, field
 from math import ceil, prod
+from pathlib import Path
 
 from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
 from ...formats.dialects import DIALECTS, Dialect
 from ...formats.fillers import lacks_filler
 from ...formats.schema import choice
+from ...model.meaning import account_of, disagreements, sidecar_account
+from ...model.preprocessing import sidecar_of
 from ...runtime.errors import InputError, some
-from ...runtime.files import require_writable
+from ...runtime.generated import was_generated
+from ...runtime.outputs import require_writable
+from ..recording import preparation_of
+from .for_caffe import misread_by_caffe
+from .pairs import compare_data
 from .signal import DEAD, weakest_signal
 from .survey import survey
 
@@ -31,10 +38,12 @@ def check_run(run: RunInputs, replicas: int, dialect: Dialect | None) -> Finding
     _engine(run, dialect, found)
     for net in (run.train, *run.tests):
         _data(net, net is run.train, dialect, found)
+        found.errors += misread_by_caffe(net, run.solver.base) if dialect else []
     if found.errors and not run.train.feeds:
         return found
     _size(run, replicas, found)
     _weights(run, found)
+    _deploy_json(run, found)
     # BVLC Caffe tests on its first device alone.
     _tests(run, replicas if not dialect or dialect.lists_devices else 1, found)
     try:
@@ -147,6 +156,21 @@ def _weights(run: RunInputs, found: Findings) -> None:
             )
 
 
+def _deploy_json(run: RunInputs, found: Findings) -> None:
+    """A generated net comes with a statement of the images that it is meant for."""
+    net = Path(run.train.graph.origin)
+    deploy = net.with_name("deploy.prototxt")
+    if not was_generated(net):
+        return
+    used = account_of(preparation_of(run))
+    for key, (trained, stated) in disagreements(used, sidecar_account(deploy)).items():
+        said = f"{net} would train with {trained}, but {sidecar_of(deploy)} has {stated}"
+        if key == "size":
+            found.errors.append(f"{said}. Pack the images with that --size, or correct that file")
+        else:
+            found.warnings.append(f"{said}. Correct or remove that file before scoring")
+
+
 def _tests(run: RunInputs, replicas: int, found: Findings) -> None:
     train = run.train.feeds[0][1].source
     for test, rounds in zip(run.tests, run.solver.spec.test_iter):
@@ -164,10 +188,6 @@ def _tests(run: RunInputs, replicas: int, found: Findings) -> None:
                     f"test_iter {rounds} reads {seen:,} of the {size:,} images in {source.origin}, "
                     f"so each test {effect} {abs(seen - size):,}. {advice}"
                 )
-            pairs = zip(train.classes or [], source.classes or [])
-            if differ := [(n, a, b) for n, (a, b) in enumerate(pairs) if a != b]:
-                label, ours, theirs = differ[0]
-                found.errors.append(
-                    f"label {label} is '{ours}' in {train.origin} but '{theirs}' in "
-                    f"{source.origin}. Pack the second with --labels {train.origin / 'labels.txt'}"
-                )
+            errors, warnings = compare_data(train, source)
+            found.errors += errors
+            found.warnings += warnings

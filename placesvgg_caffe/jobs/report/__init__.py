@@ -1,5 +1,5 @@
 """One self-contained HTML page about a run or some logs."""
 
-from .page import results_table, write_report
+from .page import write_report
 
-__all__ = ["results_table", "write_report"]
+__all__ = ["write_report"]

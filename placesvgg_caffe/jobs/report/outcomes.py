@@ -78,7 +78,7 @@ class Outcomes:
             found.append(
                 {
                     "image": "data:image/jpeg;base64," + base64.b64encode(thumbnail).decode(),
-                    "file": records.name(index).partition("_")[2],
+                    "file": "/".join(records.file_name(index).split("/")[-2:]),
                     "true": self.names[self.labels[index]],
                     "guess": self.names[self.predicted[index]],
                     "confidence": 100 * float(self.confidence[index]),

@@ -1,1 +1,1 @@
-"""The whole paper as one job, which continues where it stopped."""
+"""The whole paper as one job, and the folder in which it continues where it stopped."""

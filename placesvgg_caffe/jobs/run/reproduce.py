@@ -3,30 +3,37 @@
 import logging
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...data.pack import PackOptions
 from ...formats.mean import per_channel
+from ...formats.provenance import identity_of
 from ...formats.solver import read_solver
 from ...model.model import Model
 from ...options import Compute
 from ...runtime.errors import InputError
-from ...runtime.files import write_json
 from ...runtime.generated import write_generated
+from ...runtime.inputs import is_input, protected
 from ...vgg.generate import ModelPaths, model_files, vgg_files
 from ...vgg.nets import with_new_classes
 from ...vgg.recipe import Recipe
-from ...vgg.transplant import transplant
-from ..report import write_report
+from ...vgg.transplant import Transplant, transplant
 from ..train import Training, caffe_command
-from ..transfer import open_transfer_set
-from . import databases
+from ..transfer import TransferSet, open_transfer_set
+from . import format1, nets
+from .data import Data, mean_of, open_data, provide
 from .devices import Setup, set_up
-from .folder import RunFolder, digest, fingerprint
-from .stages import Stages, Start
+from .folder import RunFolder
+from .index import claimed_run, read_run
+from .measuring import measure
+from .publishing import publish, publish_with_page
+from .results import current_results
+from .training import Start, finish_training
 
 FINE_TUNED = "finetuned"
 
@@ -44,152 +51,169 @@ class Request:
     compute: Compute = Compute()
     gpus: int | None = None
     encode: str | None = None
+    skip_bad: bool = False
     trained: Model | None = None  # fine-tune this instead of training the paper's nets
     synthetic: bool = False
 
+    @property
+    def models(self) -> list[str]:
+        """In the order of training. VGG-11 is needed whether or not it is asked for."""
+        return [FINE_TUNED] if self.trained else [f"vgg{n}" for n in sorted({11, *self.depths})]
 
-@dataclass(frozen=True)
-class _Member:
-    name: str
-    files: dict[Path, str]
-    start: Callable[[], Start] | None = None  # called once the models before it are trained
-    reported: bool = True
-
-
-def _open(request: Request, dry_run: bool = False) -> tuple[databases.Data, Setup]:
-    recipe, trained = request.recipe, request.trained
-    if trained:
-        if trained.channels != 3 or len(set(trained.crop)) > 1 or len(set(trained.size)) > 1:
-            raise InputError("fine-tuning needs a net for square colour images")
-        size, crop = trained.size[0], trained.crop[0]
-        mean = per_channel(trained.mean)
-        recipe = replace(
-            recipe,
-            size=size,
-            crop=crop,
-            crop_sides=(size, crop, round(size * 0.75)),
-            mean=mean * (3 // len(mean)),
-            scale=trained.scale,
-            gpus=1,
-        )
-    data = databases.open_data(request.data, recipe.size, recipe.seed)
-    recipe = replace(recipe, classes=data.class_count, val_images=len(data.val))
-    recipe = recipe.fine_tuning(len(data.train)) if trained else recipe
-    return data, set_up(recipe, request.compute, request.gpus, dry_run)
+    def reports(self, name: str) -> bool:
+        return name in (FINE_TUNED, *(f"vgg{depth}" for depth in self.depths))
 
 
-def _members(
-    request: Request, run: RunFolder, recipe: Recipe, classes: list[str] | None
-) -> list[_Member]:
+def _with_model_input(recipe: Recipe, trained: Model) -> Recipe:
+    if trained.channels != 3 or len(set(trained.crop)) > 1 or len(set(trained.size)) > 1:
+        raise InputError("fine-tuning needs a net for square colour images")
+    size, crop = trained.size[0], trained.crop[0]
+    mean = per_channel(trained.mean)
+    return replace(
+        recipe,
+        size=size,
+        crop=crop,
+        crop_sides=(size, crop, round(size * 0.75)),
+        mean=mean * (3 // len(mean)),
+        scale=trained.scale,
+        gpus=1,
+    )
+
+
+def _pack_options(request: Request) -> PackOptions:
+    size = request.trained.size[0] if request.trained else request.recipe.size
+    seed = request.recipe.seed
+    return PackOptions(size, request.encode, seed=seed, skip_bad=request.skip_bad, overwrite=True)
+
+
+def _set_up(request: Request, data: Data, dry_run: bool = False) -> Setup:
+    recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
+    if request.trained:
+        recipe = _with_model_input(recipe, request.trained).fine_tuning(len(data.train))
+    return set_up(recipe, request.compute, request.gpus, dry_run)
+
+
+def _files(
+    request: Request, name: str, recipe: Recipe, classes: list[str] | None, val_images: int
+) -> dict[Path, str]:
+    recipe = replace(recipe, val_images=val_images)
     if trained := request.trained:
         deploy = with_new_classes(trained.graph, trained.output, recipe.classes)
-        paths, schedule = ModelPaths.standard(FINE_TUNED), recipe.schedule_for(deepened=False)
-        files = model_files(paths, deploy, recipe, schedule, classes)
-        given = trained.weights_path
-        return [_Member(FINE_TUNED, files, lambda: Start(digest(given), lambda _: given))]
+        schedule = recipe.schedule_for(deepened=False)
+        return model_files(ModelPaths.standard(name), deploy, recipe, schedule, classes)
+    return vgg_files(int(name.removeprefix("vgg")), recipe, classes)
 
-    def deepened(name: str) -> Callable[[], Start]:
-        def make(out: Path) -> Path:
-            identity = recipe.deepen == "identity"
-            rows = transplant(
-                run.weights("vgg11"), run.deploy(name), out, identity=identity, seed=recipe.seed
+
+def _start(request: Request, run: RunFolder, name: str, recipe: Recipe) -> Start | None:
+    if request.trained:
+        given = request.trained.weights_path
+        return Start(identity_of(given), lambda _: given)
+    if name == "vgg11":
+        return None
+    identity = recipe.deepen == "identity"
+    plan = Transplant(run.weights("vgg11"), run.deploy(name), identity=identity, seed=recipe.seed)
+
+    def make(out: Path) -> Path:
+        rows = transplant(plan, out, overwrite=True)
+        copied = sum(row.origin == "copied" for row in rows)
+        log.info(f"Transplanted {copied} of {name}'s {len(rows)} layers from vgg11")
+        return out
+
+    return Start(plan.key(), make)
+
+
+def _check(request: Request, run: RunFolder, data: Data) -> None:
+    """Whatever can fail without the databases must fail before the run is touched."""
+    recipe = _set_up(request, data).recipe
+    for name in request.models:
+        files = _files(request, name, recipe, data.train.classes, len(data.val))
+        own = [*(run.path / place for place in files), run.weights(name), run.snapshots(name)]
+        if used := next(filter(is_input, own), None):
+            raise InputError(
+                f"{used} is an input of this command, but the run in {run.path} would replace it. "
+                "Choose another --out"
             )
-            copied = sum(row.origin == "copied" for row in rows)
-            log.info(f"Transplanted {copied} of {name}'s {len(rows)} layers from vgg11")
-            return out
-
-        return lambda: Start(
-            [digest(run.weights("vgg11")), digest(run.deploy(name)), recipe.deepen], make
-        )
-
-    return [
-        _Member(
-            f"vgg{depth}",
-            vgg_files(depth, recipe, classes),
-            deepened(f"vgg{depth}") if depth > 11 else None,
-            reported=depth in request.depths,
-        )
-        for depth in sorted({11, *request.depths})
-    ]
 
 
 def reproduce(request: Request) -> dict[str, Any]:
     """Run every stage that is not already done, and return what results.json holds."""
-    data, setup = _open(request)
     transfers = {folder.resolve().name: open_transfer_set(folder) for folder in request.transfer}
     if len(transfers) < len(request.transfer):
         raise InputError("two --transfer folders have the same name, which results go by")
-    run, recipe = RunFolder(request.out), setup.recipe
-    with run.claimed():
-        log.info(
-            f"{request.data} ({data.layout}): {len(data.train):,} training and {len(data.val):,} "
-            f"validation images in {recipe.classes} classes"
-        )
-        options = PackOptions(recipe.size, request.encode, seed=recipe.seed, overwrite=True)
-        databases.provide(run, data, options)
-        if not request.trained:
-            recipe = replace(recipe, mean=databases.mean_of(run))
-        members = _members(request, run, recipe, data.train.classes)
-        about = {
-            "recipe": request.title,
-            "data": request.data.resolve().name,
-            "synthetic": request.synthetic,
-            "classes": recipe.classes,
-            "class_names": data.train.classes,
-            "train_images": len(data.train),
-            "val_images": len(data.val),
-            "engine": setup.training.engine,
-        }
-        contents = [databases.content_of(run, split) for split in databases.SPLITS]
-        _forget_others(run, fingerprint(recipe, contents, about, setup.training.precision), about)
-        for member in members:
-            stages = Stages(run, setup, member.name)
-            stages.generate(member.files)
-            if stages.train(member.start() if member.start else None):
-                # Models that began from this one's earlier weights no longer belong in the table.
-                stale = list(run.record["models"]) if member is members[0] else [member.name]
-                for name in stale:
-                    run.record["models"].pop(name, None)
-            if member.reported:
-                run.record["models"][member.name] = stages.measure(transfers)
-            _publish(run)
-        write_report([run.path], run.report)
-    return read_results(run)
+    trained = request.trained
+    deploy = [Path(trained.graph.origin)] if trained else []
+    with claimed_run(request.out) as run, protected(deploy):
+        data = open_data(run, request.data, _pack_options(request))
+        _check(request, run, data)
+        if trained:
+            format1.recognise(run, FINE_TUNED, given=trained.weights_path)
+        run.save()
+        try:
+            _run_stages(request, run, data, transfers)
+        except BaseException:
+            with suppress(InputError, OSError):  # the first failure is the one to report
+                if run.record["about"]:
+                    publish_with_page(run)
+            raise
+        publish_with_page(run)
+        return current_results(run)
 
 
-def _forget_others(run: RunFolder, basis: str, about: dict[str, Any]) -> None:
-    """Results from an earlier call stay in the table only while data and recipe are the same."""
-    if run.record.get("basis") != basis:
-        run.record |= {"basis": basis, "about": about, "models": {}}
-        run.report.unlink(missing_ok=True)
-        _publish(run)
-
-
-def read_results(run: RunFolder) -> dict[str, Any]:
-    return dict(sorted(run.record["models"].items()))
-
-
-def _publish(run: RunFolder) -> None:
-    run.save()
-    write_json(run.results, read_results(run))
+def _run_stages(
+    request: Request, run: RunFolder, data: Data, transfers: dict[str, TransferSet]
+) -> None:
+    data = provide(run, data, _pack_options(request))
+    setup = _set_up(request, data)
+    recipe = setup.recipe if request.trained else replace(setup.recipe, mean=mean_of(run))
+    run.record["about"] = {
+        "recipe": request.title,
+        "data": request.data.resolve().name,
+        "synthetic": request.synthetic,
+        "classes": recipe.classes,
+        "class_names": data.train.classes,
+        "train_images": len(data.train),
+        "val_images": len(data.val),
+        "engine": setup.training.engine,
+    }
+    log.info(
+        f"{len(data.train):,} training and {len(data.val):,} validation images in "
+        f"{recipe.classes} classes"
+    )
+    render = {
+        name: partial(_files, request, name, recipe, data.train.classes) for name in request.models
+    }
+    given = request.trained.weights_path if request.trained else None
+    for name in request.models:
+        format1.recognise(run, name, render[name](len(data.val)), given)
+    for name in request.models:
+        publish(run)
+        nets.generate(run, name, render[name], len(data.val))
+        finish_training(run, setup, name, _start(request, run, name, recipe))
+        publish(run)
+        if request.reports(name):
+            measure(run, name, setup.scoring, transfers)
 
 
 def dry_run(request: Request) -> list[str]:
     """The training commands that `reproduce` would run. Nothing is written to its folder."""
-    data, setup = _open(request, dry_run=True)
+    data = open_data(read_run(request.out), request.data, _pack_options(request))
+    setup = _set_up(request, data, dry_run=True)
     lines = [f"cd {shlex.quote(str(request.out))}"]
     with tempfile.TemporaryDirectory() as scratch:
-        run = RunFolder(Path(scratch))
-        for member in _members(request, run, setup.recipe, data.train.classes):
-            write_generated(run.path, member.files)
-            paths = ModelPaths.standard(member.name)
-            solver, first = paths.solver(setup.dialect), paths.snapshots / "start.caffemodel"
+        for name in request.models:
+            files = _files(request, name, setup.recipe, data.train.classes, len(data.val))
+            write_generated(Path(scratch), files)
+            paths = ModelPaths.standard(name)
+            solver = paths.solver(setup.dialect)
             command = ["placesvgg", "train", f"--solver={solver}"]
             if setup.training.engine == "caffe":
-                parsed = read_solver(run.path / solver, run.path)
+                parsed = read_solver(Path(scratch) / solver, Path(scratch))
                 command = caffe_command(parsed, Training(parsed.path), setup.training)
             elif gpus := setup.training.gpu_numbers():
                 command.append(f"--gpu={','.join(map(str, gpus))}")
-            first = request.trained.weights_path.absolute() if request.trained else first
-            lines.append(shlex.join(command + [f"--weights={first}"] * bool(member.start)))
+            if request.trained:
+                command.append(f"--weights={request.trained.weights_path.absolute()}")
+            elif name != "vgg11":
+                command.append(f"--weights={paths.snapshots / 'start.caffemodel'}")
+            lines.append(shlex.join(command))
     return lines

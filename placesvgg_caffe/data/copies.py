@@ -1,0 +1,81 @@
+"""Finding the images that are copies of each other, byte for byte."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ..runtime import progress
+from .imageset import ImageSet
+from .records import Records
+
+Group = list[int]
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def _ending(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 48))
+        return file.read()
+
+
+def _content(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest()[:12]
+
+
+def mark_of(path: str) -> str:
+    """What a photograph is known by, whatever it is called. The size saves reading most files."""
+    return f"{_size(path)}:{_content(path)}"
+
+
+def marked(images: ImageSet, marks: Sequence[str]) -> list[int]:
+    """The positions of the images that have one of these marks."""
+    wanted = set(marks)
+    sizes = {mark.partition(":")[0] for mark in marks}
+    paths = enumerate(images.paths())
+    return [index for index, path in paths if str(_size(path)) in sizes and mark_of(path) in wanted]
+
+
+def equal_files(paths: Sequence[str], matters: Callable[[Group], bool] = bool) -> list[Group]:
+    """The positions of each set of equal files. Only files that agree so far are read further."""
+    groups = [list(range(len(paths)))]
+    for sign in (_size, _ending, _content):
+        narrowed: dict[tuple[int, object], Group] = defaultdict(list)
+        with progress.track("Looking for copies", sum(map(len, groups))) as advance:
+            for number, group in enumerate(groups):
+                for index in group:
+                    if found := sign(paths[index]):  # missing and empty files are reported later
+                        narrowed[number, found].append(index)
+                    advance(1)
+        groups = [group for group in narrowed.values() if len(group) > 1 and matters(group)]
+    return groups
+
+
+def copied_files(train: ImageSet, test: ImageSet) -> list[int]:
+    """The positions in `test` of images that `train` has too."""
+    groups = equal_files(
+        [*train.paths(), *test.paths()], lambda group: group[0] < len(train) <= group[-1]
+    )
+    return sorted(index - len(train) for group in groups for index in group if index >= len(train))
+
+
+def copied_records(train: Records, test: Records) -> list[int]:
+    """The same for databases, which have to be read whole."""
+    held_out: dict[int, Group] = defaultdict(list)
+    for index in range(len(test)):
+        held_out[_pixels(test, index)].append(index)
+    copies = []
+    with progress.track("Looking for copies", len(train)) as advance:
+        for index in range(len(train)):
+            copies += held_out.pop(_pixels(train, index), [])
+            advance(1)
+    return sorted(copies)
+
+
+def _pixels(records: Records, index: int) -> int:
+    datum = records.database.read(index)[1]
+    return hash(datum.data or tuple(datum.float_data))

@@ -1,0 +1,55 @@
+"""The kinds of result that commands write, each with the signs that tell it from other files."""
+
+import json
+import mmap
+from pathlib import Path
+from typing import Any
+
+from ..runtime.outputs import Kind
+
+EXPORT_LAYOUT = "N x H x W x C, uint8, RGB"
+_REPORT_POLICY = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def _json(path: Path) -> Any:
+    with path.open("rb") as file:
+        start = file.read(1)
+        return json.loads(start + file.read()) if start in b"[{" else None
+
+
+def _are_scores(path: Path) -> bool:
+    import numpy as np
+
+    from ..formats.arrays import HEADER_SIZE
+
+    scores = np.lib.format.open_memmap(path, "r")
+    if scores.ndim != 2 or scores.dtype != np.float32:
+        return False
+    # Rows from a sigmoid do not add up to one, and only our header tells those apart.
+    return scores.offset == HEADER_SIZE or np.allclose(scores[:100].sum(1), 1, atol=1e-3)
+
+
+def _are_features(path: Path) -> bool:
+    import zipfile
+
+    with zipfile.ZipFile(path) as archive:
+        arrays = {name.removesuffix(".npy") for name in archive.namelist()}
+    return arrays - {"names", "classes"} == {"features", "labels"}
+
+
+def _holds(path: Path, sign: bytes) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
+        return memory.rfind(sign) >= 0
+
+
+EVALUATION = Kind("an earlier evaluation", lambda path: {"top1", "protocol"} <= _json(path).keys())
+TRANSFER = Kind(
+    "an earlier transfer's figures", lambda path: {"partitions", "protocol"} <= _json(path).keys()
+)
+PREDICTIONS = Kind(
+    "a file of earlier predictions", lambda path: {"image", "predictions"} <= _json(path)[0].keys()
+)
+SCORES = Kind("a file of earlier scores", _are_scores)
+FEATURES = Kind("a file of earlier features", _are_features)
+EXPORT = Kind("an earlier export", lambda path: _holds(path, EXPORT_LAYOUT.encode()))
+REPORT = Kind("an earlier report", lambda path: _holds(path, _REPORT_POLICY))

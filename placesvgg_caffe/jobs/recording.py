@@ -1,0 +1,91 @@
+"""The record that a training puts in each of its snapshots."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..data.feed import Feed
+from ..data.records import Records
+from ..data.run_inputs import RunInputs
+from ..data.sources import Source
+from ..formats import schema
+from ..formats.graph import Layer
+from ..formats.lineage import SCHEDULE, Lineage
+from ..formats.prototxt import render_layers, without_paths
+from ..formats.provenance import Provenance, as_typed, blob_digest, identity_of
+from ..formats.schema import Message
+from ..formats.solver import SolverFile
+from ..runtime.files import fingerprint
+
+# Solver fields that leave the weights as they are, or whose effect is accounted for otherwise.
+_NOT_IN_SETUP = (
+    *("net", "net_param", "train_net", "train_net_param", "train_state", "weights"),
+    *("test_net", "test_net_param", "test_state", "test_iter", "test_interval"),
+    *("test_initialization", "test_compute_loss", "display", "average_loss", "debug_info"),
+    *("snapshot", "snapshot_prefix", "snapshot_after_train", "snapshot_diff", "snapshot_format"),
+    *("solver_mode", "device_id", "richness", "layer_wise_reduce", "type", "solver_type"),
+    *SCHEDULE,
+)
+
+
+def preparation_of(run: RunInputs) -> Provenance:
+    """The net, and how its first data layer prepares images."""
+    graph, feed = run.train.graph, run.train.feeds[0][1]
+    crop = feed.spec.transform_param.crop_size
+    summary = feed.source.summary() if isinstance(feed.source, Records) else {}
+    return Provenance(
+        net=render_layers(graph.name, (layer.spec for layer in graph.layers)),
+        mean=feed.mean,
+        scale=as_typed(feed.scale),
+        size=feed.common_size(),
+        crop=(crop, crop) if crop else feed.common_size(),
+        classes=feed.source.classes,
+        held_out=summary.get("held_out", []),
+    )
+
+
+def start_of(files: Sequence[Path]) -> str | None:
+    return " ".join(map(identity_of, files)) or None
+
+
+def lineage_of(
+    run: RunInputs, engine: str, processes: int, precision: str | None, start: str | None
+) -> Lineage:
+    """The line that this training follows, from iteration 0."""
+    solver, spec = run.solver, run.solver.spec
+    layers = [_essentials(x) for x in run.train.graph.layers if x.type != "Accuracy"]
+    feeds = [_content(feed) for _, feed in run.train.feeds]
+    setup = fingerprint(layers, feeds, _update_rule(solver), solver.replicas(processes), engine)
+    schedule = {name: getattr(spec, name) for name in SCHEDULE}
+    schedule["stepvalue"] = list(spec.stepvalue)
+    tested = [feed.source for test in run.tests for _, feed in test.feeds]
+    validation = identity_of_data(tested[0]) if tested else None
+    return Lineage(setup, start, schedule, precision, validation)
+
+
+def identity_of_data(source: Source) -> str:
+    if isinstance(source, Records):
+        return source.identity()
+    return fingerprint(source.names, source.labels.tolist())
+
+
+def _content(feed: Feed) -> tuple[str, str]:
+    return identity_of_data(feed.source), blob_digest({"mean": [np.asarray(feed.mean)]})
+
+
+def _essentials(layer: Layer) -> object:
+    spec = without_paths(layer.spec)
+    spec.ClearField("include")
+    spec.ClearField("exclude")
+    if spec.data_param.HasField("prefetch"):
+        spec.data_param.ClearField("prefetch")
+    return schema.as_plain(spec)
+
+
+def _update_rule(solver: SolverFile) -> object:
+    spec: Message = schema.clone(solver.spec)
+    for field, value in spec.ListFields():
+        if field.name in _NOT_IN_SETUP or value == field.default_value:
+            spec.ClearField(field.name)
+    return schema.as_plain(spec), solver.method.upper()

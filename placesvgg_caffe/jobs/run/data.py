@@ -1,0 +1,193 @@
+"""A run's training and validation databases."""
+
+import hashlib
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ...data import benchmarks
+from ...data.copies import copied_records
+from ...data.imageset import ImageSet
+from ...data.layouts import DataSet
+from ...data.pack import PackOptions, pack, pack_without
+from ...data.records import LABELS_FILE, MEAN_FILE, SUMMARY_FILE, Records
+from ...data.sources import Source, announce, open_data_set, split_of
+from ...data.splits import Split, hold_out_by_seed, report_copies
+from ...formats.database import is_database
+from ...formats.mean import per_channel, read_mean
+from ...runtime import outputs
+from ...runtime.errors import InputError
+from ...runtime.files import digest, fingerprint
+from .folder import SPLITS, RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Data:
+    train: Source
+    val: Source
+    key: str | None = None  # of what they come from; None if they are the run's own already
+    copies: list[int] = field(default_factory=list)  # records of `val` to leave out
+
+    @property
+    def class_count(self) -> int:
+        if self.train.classes:
+            return len(self.train.classes)
+        if isinstance(self.train, ImageSet):
+            return int(self.train.labels.max()) + 1
+        if counts := self.train.summary().get("label_counts"):
+            return max(map(int, counts)) + 1
+        raise InputError(f"{self.train.origin} needs a labels.txt, with one class name per line")
+
+
+def state_of(images: ImageSet) -> str:
+    """Changes when any file is added, removed, relabelled or rewritten."""
+    total = hashlib.sha256()
+    for name, label in zip(images.names, images.labels.tolist()):
+        try:
+            status = os.stat(os.path.join(images.root, name))
+        except OSError:  # --skip-bad leaves it out
+            continue
+        total.update(os.fsencode(f"{name}\0{label} {status.st_size} {status.st_mtime_ns}\n"))
+    return total.hexdigest()
+
+
+def _content(database: Path) -> str | None:
+    """What a database holds now, or None if it cannot be read."""
+    try:
+        beside = [digest(database / name) for name in (MEAN_FILE, LABELS_FILE, SUMMARY_FILE)]
+        if beside[0]:
+            read_mean(database / MEAN_FILE)
+        return fingerprint(Records(database).identity(), beside)
+    except (InputError, OSError):
+        return None
+
+
+def _own_databases(run: RunFolder) -> Data:
+    return Data(Records(run.database("train")), Records(run.database("val")))
+
+
+def _is_current(run: RunFolder, key: str) -> bool:
+    """Then the search for copies, which reads many images, need not be made again."""
+    stage = run.stages.get("data", {})
+    if stage.get("key") != key:
+        return False
+    return stage.get("content") == [_content(run.database(split)) for split in SPLITS]
+
+
+def open_data(run: RunFolder, path: Path, options: PackOptions) -> Data:
+    """A data set's images, or the databases that were already packed from it. Writes nothing."""
+    packed = [path / f"{split}_lmdb" for split in SPLITS]
+    if all(map(is_database, packed)):
+        return _open_packed(run, Records(packed[0]), Records(packed[1]), options.size)
+    data = _without_folder(open_data_set(path), run.path)
+    parts = [data.images, *(split.test for split in data.splits[:1])]
+    if not options.skip_bad:
+        parts = [part.present() for part in parts]
+    if len(set(data.images.labels.tolist())) < 2:
+        raise InputError(f"{path} has images of only one class; a classifier needs at least two")
+    key = fingerprint([(state_of(part), part.classes) for part in parts], options)
+    if _is_current(run, key):
+        announce(data.images)
+        return _own_databases(run)
+    if run.record["format1"] and not data.splits:
+        split = hold_out_by_seed(parts[0], options.seed)
+    else:
+        split = split_of(data)
+    announce(split.train, "training images")
+    announce(split.test, "validation images")
+    return Data(split.train, split.test, key)
+
+
+def _without_folder(data: DataSet, out: Path) -> DataSet:
+    """A new run's folder is still empty, and among class folders it would pass for a class."""
+    images, place = data.images, out.resolve()
+    classes = [name for name in images.classes or () if name != place.name]
+    if place.parent != images.root.resolve() or len(classes) == len(images.classes or ()):
+        return data
+    if (images.labels == (images.classes or []).index(place.name)).any():
+        return data
+    images = images.under(classes)
+    splits = [Split(images, split.test.under(classes)) for split in data.splits]
+    return replace(data, images=images, splits=splits)
+
+
+def _open_packed(run: RunFolder, train: Records, val: Records, size: int) -> Data:
+    for records in (train, val):
+        if (found := records.load(0)[0].shape[:2]) != (size, size):
+            raise InputError(
+                f"{records.origin} holds images of {found[0]} x {found[1]}, but this recipe needs "
+                f"{size} x {size}. Give --data the photographs instead"
+            )
+    if not (train.origin / MEAN_FILE).exists():
+        raise InputError(f"{train.origin} needs its mean, as {MEAN_FILE} in that folder")
+    log.info(f"{train.origin.parent}: packed databases")
+    key = fingerprint(_content(train.origin), _content(val.origin))
+    if _is_current(run, key):
+        return _own_databases(run)
+    data = Data(train, val, key)
+    copies = copied_records(train, val)
+    is_published = benchmarks.has_size_of_one(data.class_count, len(val))
+    report_copies(copies, train, val, kept=is_published)
+    return data if is_published else replace(data, copies=copies)
+
+
+def provide(run: RunFolder, data: Data, options: PackOptions) -> Data:
+    """Make the run's databases hold this data."""
+    if data.key is None:
+        log.info(f"Reusing {run.database('train')} and {run.database('val')}")
+        return data
+    for split, source in zip(SPLITS, (data.train, data.val)):
+        if isinstance(source, ImageSet):
+            _pack(run, split, source, options)
+        elif split == "val" and data.copies:
+            _unlink(run.database(split))
+            pack_without(source, data.copies, run.database(split))
+        else:
+            _link(run, split, source)
+    content = [_content(run.database(split)) for split in SPLITS]
+    run.stages["data"] = {"key": data.key, "content": content}
+    run.save()
+    return _own_databases(run)
+
+
+def _unlink(target: Path) -> None:
+    if target.is_symlink():  # to a user's own database, which packing must not replace
+        outputs.remove(target)
+
+
+def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) -> None:
+    target, stage = run.database(split), f"pack {split}"
+    _unlink(target)
+    key = fingerprint(state_of(source), source.classes, options)
+    before, content = run.stages.get(stage, {}), _content(target)
+    if "content" in before:
+        is_whole = content == before["content"]
+    else:  # format 1 did not note what it had packed
+        is_whole = bool(content) and Records(target).summary().get("images") == len(source)
+        is_whole = is_whole and before.get("done") and (target / MEAN_FILE).exists()
+    if is_whole and before.get("key") == key:
+        log.info(f"Reusing {target}")
+    else:
+        pack(source, target, options)
+    run.stages[stage] = {"key": key, "content": _content(target)}
+    run.save()
+
+
+def _link(run: RunFolder, split: str, source: Records) -> None:
+    target = run.database(split)
+    is_folder = target.is_dir() and not target.is_symlink()
+    if is_folder and _content(target) == _content(source.origin):  # itself, or a copy of it
+        return
+    if is_folder:
+        shelf = run.new_shelf(f"pack {split}")
+        outputs.move(target, shelf / target.name)
+        log.info(f"The run's earlier {target.name} is now in {shelf}")
+    if target.resolve() != source.origin.resolve():
+        outputs.link(target, source.origin.resolve())
+
+
+def mean_of(run: RunFolder) -> tuple[float, ...]:
+    return per_channel(read_mean(run.database("train") / MEAN_FILE))

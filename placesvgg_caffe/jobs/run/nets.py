@@ -1,0 +1,131 @@
+"""A model's prototxts in a run. They stay as they are, edits included, while the settings do."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...data.run_inputs import RunInputs
+from ...formats import prototxt, schema
+from ...formats.provenance import Provenance, as_typed
+from ...model.meaning import account_of, disagreements, sidecar_account
+from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
+from ...runtime import outputs
+from ...runtime.errors import InputError
+from ...runtime.files import fingerprint, read_json
+from ...runtime.generated import is_unedited, sealed, was_generated
+from .folder import RunFolder
+
+Texts = Mapping[Path, str]  # by their place in the run
+
+log = logging.getLogger(__name__)
+
+
+def _key(texts: Texts) -> str:
+    return fingerprint(list(texts.values()))
+
+
+def generate(run: RunFolder, name: str, render: Callable[[int], Texts], val_images: int) -> None:
+    """`render` gives the files for a validation set of a given size."""
+    stage = f"generate {name}"
+    before, texts = run.stages.get(stage, {}), render(val_images)
+    present = [run.path / place for place in texts if (run.path / place).is_file()]
+    if before.get("key") != _key(texts) and not all(map(is_unedited, present)):
+        # Another number of validation images is no reason to give up edits, and the weights too.
+        count = before.get("val_images", val_images)
+        if before.get("key") == _key(render(count)):
+            texts, val_images = render(count), count
+    if before.get("key") != _key(texts):
+        _shelve(run, stage, present, before.get("key"))
+        _take_back(run, texts)
+    run.stages[stage] = {"key": _key(texts), "val_images": val_images}
+    run.save()
+    for place, text in texts.items():
+        path = run.path / place
+        if path.is_file() and _is_damaged(path, text):
+            _shelve(run, stage, [path], key=None)
+        if not path.exists():
+            outputs.write_text(path, text)
+
+
+def _shelve(run: RunFolder, stage: str, paths: list[Path], key: str | None) -> None:
+    if not paths:
+        return
+    shelf = run.new_shelf(stage)
+    for path in paths:
+        outputs.move(path, shelf / path.name)
+    if key:
+        run.record["superseded"][key] = shelf.name
+    log.info(f"'{stage}' is outdated or damaged; its earlier files are now in {shelf}")
+
+
+def _take_back(run: RunFolder, texts: Texts) -> None:
+    if not (name := run.record["superseded"].pop(_key(texts), None)):
+        return
+    shelf = run.superseded / name
+    for place in texts:
+        if (shelf / place.name).is_file():
+            outputs.move(shelf / place.name, run.path / place)
+    outputs.remove_if_empty(shelf)
+    log.info(f"Took the files in {shelf} back")
+
+
+def _is_damaged(path: Path, whole: str) -> bool:
+    """Cut off or overwritten. A slip in an edit is the user's to mend, and is reported later."""
+    text = path.read_text("utf-8", "surrogateescape")
+    if is_unedited(path):
+        return False
+    is_cut_off = whole.startswith(text) or "\0" in text
+    if is_cut_off:
+        return not _is_complete(path)
+    return not was_generated(path) and _parsed(path) is None
+
+
+def _parsed(path: Path) -> Any:
+    with suppress(InputError):
+        if path.suffix == ".json":
+            return read_json(path)
+        return prototxt.parse(path, schema.Solver() if _is_solver(path) else schema.Net())
+    return None
+
+
+def _is_solver(path: Path) -> bool:
+    return path.parent.name == "solvers"
+
+
+def _is_complete(path: Path) -> bool:
+    """Whether a file can do without the lines that are missing from its end."""
+    content = _parsed(path)
+    if content is None or path.suffix == ".json":
+        return content is not None
+    if _is_solver(path):
+        return content.HasField("random_seed")
+    return any(layer.type.startswith("Softmax") for layer in content.layer)
+
+
+def follow_training(deploy: Path, inputs: RunInputs, used: Provenance) -> None:
+    """Bring deploy.json in line with an edited training net, unless it was edited too."""
+    sidecar, stored = sidecar_of(deploy), read_preprocessing(deploy)
+    differences = disagreements(account_of(used), sidecar_account(deploy))
+    if not (stored and differences):
+        return
+    if not is_unedited(sidecar):
+        trained, edited = next(iter(differences.values()))
+        raise InputError(
+            f"{inputs.train.graph.origin} trains with {trained}, but {sidecar} was edited and has "
+            f"{edited}. Correct one of them, or remove {sidecar.name} to have it written again"
+        )
+    transform = inputs.train.feeds[0][1].spec.transform_param
+    mean: str | list[float] = [as_typed(value) for value in transform.mean_value] or [0]
+    if transform.mean_file:
+        mean = os.path.relpath(inputs.solver.base / transform.mean_file, deploy.parent)
+    side = used.size[0] if used.size and used.size[0] == used.size[1] else None
+    wanted = {"mean": mean, "scale": used.scale, "size": side, "classes": used.classes}
+    changed = replace(stored, **{key: wanted[key] for key in differences})  # type: ignore[arg-type]
+    outputs.write_text(sidecar, sealed(render_preprocessing(changed)))
+    log.info(
+        f"{sidecar} now has {', '.join(then for then, _ in differences.values())}, as in training"
+    )

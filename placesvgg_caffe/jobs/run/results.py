@@ -1,0 +1,102 @@
+"""A run's figures. Each is kept with a fingerprint of its model and its data, and is shown for
+exactly as long as those are the ones in the folder."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ...data.folders import images_below
+from ...data.records import Records
+from ...formats import schema
+from ...formats.prototxt import read_net
+from ...formats.provenance import blob_digest
+from ...model.meaning import sidecar_account
+from ...runtime.errors import InputError
+from ...runtime.files import digest, fingerprint
+from .folder import SPLITS, RunFolder
+
+
+def model_key(run: RunFolder, name: str) -> str | None:
+    """Changes with the weights, the deploy net or its preprocessing. None if one is unusable."""
+    try:
+        net, beside = read_net(run.deploy(name)), sidecar_account(run.deploy(name))
+    except (InputError, OSError):
+        return None
+    mean = None if beside.mean is None else blob_digest({"mean": [beside.mean]})
+    weights = digest(run.weights(name))
+    return weights and fingerprint(weights, schema.as_plain(net), asdict(beside) | {"mean": mean})
+
+
+def database(run: RunFolder, split: str) -> Records | None:
+    """None if it was left behind or cannot be read."""
+    try:
+        records = Records(run.database(split))
+        records.identity()
+    except (InputError, OSError):
+        return None
+    return records
+
+
+def data_keys(run: RunFolder) -> dict[str, str]:
+    """Of those of the run's databases that are there."""
+    found = {split: database(run, split) for split in SPLITS}
+    return {split: fingerprint(db.identity(), db.classes) for split, db in found.items() if db}
+
+
+def is_of_other_data(run: RunFolder, name: str) -> bool:
+    """Whether a model was last measured when the run had other images. Data that is gone
+    contradicts nothing."""
+    then = run.record["measured"].get(name, {}).get("evaluate", {}).get("data", {})
+    return any(then.get(split, key) != key for split, key in data_keys(run).items())
+
+
+def is_measured(run: RunFolder, name: str) -> bool:
+    """Whether the model in the folder is the one that was last measured."""
+    measured = run.record["measured"].get(name, {})
+    return "evaluate" in measured and measured["model"] == model_key(run, name)
+
+
+def folder_key(folder: Path) -> str:
+    """Of a transfer set. Unlike times, names and sizes stay the same in a copy."""
+    lists = [path for path in sorted(folder.iterdir()) if path.suffix in (".txt", ".csv")]
+    paths = [os.path.join(folder, name) for name in images_below(folder)]
+    sizes = [(os.path.relpath(p, folder), os.path.getsize(p)) for p in paths if os.path.exists(p)]
+    return fingerprint(sizes, list(map(digest, lists)))
+
+
+def current_results(run: RunFolder) -> dict[str, Any]:
+    """What results.json must hold."""
+    results = {}
+    folder_keys: dict[str, str | None] = {}
+
+    def still_holds(transfer: dict[str, Any]) -> bool:
+        place = transfer.get("folder")
+        if place is not None and place not in folder_keys:
+            folder = run.path.resolve() / place
+            folder_keys[place] = folder_key(folder) if folder.is_dir() else None
+        return place is None or folder_keys[place] in (None, transfer["data"])
+
+    for name, measured in sorted(run.record["measured"].items()):
+        if not is_measured(run, name) or is_of_other_data(run, name):
+            continue
+        transfers = measured["transfer"].items()
+        accuracies = {key: entry["accuracy"] for key, entry in transfers if still_holds(entry)}
+        results[name] = measured["evaluate"]["figures"] | {
+            "transfer": accuracies,
+            "iteration": measured["iteration"],
+        }
+    return results
+
+
+def results_table(results: dict[str, Any]) -> list[list[str]]:
+    """A header, and a row for each model."""
+    sets = list(dict.fromkeys(name for entry in results.values() for name in entry["transfer"]))
+    table = [["Model", "Top-1", "Top-5", "Centre top-1", "Centre top-5", *sets, "Iteration"]]
+    for name, entry in sorted(results.items()):
+        values = [entry[key] for key in ("top1", "top5", "centre_top1", "centre_top5")]
+        values += [entry["transfer"].get(folder) for folder in sets]
+        cells = ["" if value is None else f"{value:.1f}" for value in values]
+        iteration = "" if entry["iteration"] is None else f"{entry['iteration']:,}"
+        table.append([name, *cells, iteration])
+    return table

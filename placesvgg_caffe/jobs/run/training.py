@@ -1,0 +1,146 @@
+"""Bringing one model of a run to the end of its schedule, with as little training as will do."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...data.classes import same_classes
+from ...data.copies import copied_records
+from ...data.records import Records
+from ...data.run_inputs import RunInputs, open_run
+from ...formats import schema, wire
+from ...formats.provenance import Provenance, identity_of
+from ...formats.solver import SolverFile, read_solver
+from ...runtime import outputs
+from ...runtime.errors import InputError
+from ...runtime.files import digest
+from ...vgg.generate import ModelPaths
+from ..recording import lineage_of, preparation_of, start_of
+from ..series import Series
+from ..train import Training, inspect, train
+from . import nets, salvage
+from .devices import Setup
+from .folder import RunFolder
+from .publishing import withdraw
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a model's first weights come from."""
+
+    identity: str
+    make: Callable[[Path], Path]  # given a name in the snapshot folder, returns the file
+
+
+def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None) -> None:
+    solver = read_solver(run.path / ModelPaths.standard(name).solver(setup.dialect), run.path)
+    _require_final_snapshot(run, name, solver)
+    inputs, compute = open_run(solver, (), None), setup.training
+    if not inputs.train.feeds:
+        raise InputError(f"{solver.train.origin}: training needs a Data or ImageData layer")
+    _require_unseen_validation(run, inputs)
+    first = start.identity if start else start_of(inputs.weight_files)
+    plan = lineage_of(inputs, compute.engine, compute.processes(), compute.precision, first)
+    preparation, series = preparation_of(inputs), Series.of(solver)
+    with series.locked():
+        found = salvage.furthest(run, name, series, plan)
+        is_finished = found is not None and found.iteration == solver.spec.max_iter
+        nets.follow_training(run.deploy(name), inputs, preparation)
+        if found and is_finished:
+            final = salvage.bring_home(run, name, series, found).weights
+            log.info(f"Reusing {final}")
+        else:
+            final = _train(run, setup, name, solver, start, found)
+        _point_at(run, name, final)
+        if found and is_finished:
+            _rename_classes(run.weights(name).resolve(), found.record, preparation.classes)
+
+
+def _train(
+    run: RunFolder,
+    setup: Setup,
+    name: str,
+    solver: SolverFile,
+    start: Start | None,
+    found: salvage.Snapshot | None,
+) -> Path:
+    series = Series.of(solver)
+    first = [start.make(run.snapshots(name) / "start.caffemodel")] if start and not found else []
+    training = Training(solver.path, first, found.state if found else None, run.path)
+    # Check first and move afterwards, so that a slip in an edit leaves the run as it was.
+    inspect(training, setup.training)[1].raise_errors()
+    _retire_weights(run, name)
+    withdraw(run)
+    if found:
+        state = salvage.bring_home(run, name, series, found).state
+        training = replace(training, snapshot=state)
+        log.info(f"Resuming {name} from {state}")
+    else:
+        salvage.shelve(run, name, series)
+    log.info(f"Training {name}; its log is {solver.log_path}")
+    train(training, setup.training)
+    return series.weights(solver.spec.max_iter)
+
+
+def _require_final_snapshot(run: RunFolder, name: str, solver: SolverFile) -> None:
+    spec, folder = solver.spec, run.snapshots(name)
+    if not Series.of(solver).folder.resolve().is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{solver.path}: in a run, snapshot_prefix must stay in {folder.relative_to(run.path)}"
+        )
+    is_due = spec.snapshot and spec.max_iter and spec.max_iter % spec.snapshot == 0
+    if (
+        not (spec.snapshot_after_train or is_due)
+        or schema.choice(spec, "snapshot_format") == "HDF5"
+    ):
+        raise InputError(
+            f"{solver.path}: a run needs a caffemodel of its last iteration. Remove "
+            "snapshot_after_train and snapshot_format"
+        )
+
+
+def _require_unseen_validation(run: RunFolder, inputs: RunInputs) -> None:
+    """The run's own databases were compared already, but an edited net may read another."""
+    source = inputs.train.feeds[0][1].source
+    if not isinstance(source, Records) or source.origin.samefile(run.database("train")):
+        return
+    if copies := copied_records(source, Records(run.database("val"))):
+        raise InputError(
+            f"{inputs.train.graph.origin} trains on {source.origin}, which holds {len(copies):,} "
+            "of the run's validation images"
+        )
+
+
+def _retire_weights(run: RunFolder, name: str) -> None:
+    """Free the name weights.caffemodel. A real file there may be the only copy of its weights."""
+    weights = run.weights(name)
+    if weights.is_symlink():
+        outputs.remove(weights)
+    elif weights.exists():
+        shelf = run.new_shelf(f"train {name}")
+        outputs.move(weights, shelf / weights.name)
+        log.info(f"{weights} held other weights, which are now in {shelf}")
+
+
+def _point_at(run: RunFolder, name: str, final: Path) -> None:
+    weights = run.weights(name)
+    if weights.exists() and not weights.is_symlink():
+        if digest(weights) == digest(final):
+            return
+        _retire_weights(run, name)
+    outputs.link(weights, Path(os.path.relpath(final, weights.parent)))
+
+
+def _rename_classes(weights: Path, record: Provenance, classes: list[str] | None) -> None:
+    """Renamed class folders change no weight, so the finished ones only need the new names."""
+    if not (classes and record.classes) or same_classes(classes, record.classes):
+        return
+    renamed = replace(record, classes=classes, identity=identity_of(weights))
+    with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
+        shutil.copyfileobj(earlier, file)
+        wire.put(file, renamed.pieces())

@@ -1,0 +1,87 @@
+"""The files under one snapshot prefix: snapshots, their log and their class names."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..formats.solver import SolverFile
+from ..formats.solverstate import classes_beside, snapshot_name
+from ..runtime import outputs
+from ..runtime.locks import locked
+
+_SNAPSHOT = re.compile(r"(.*)_iter_(\d+)\.(?:caffemodel|solverstate)(?:\.h5)?")
+
+
+@dataclass(frozen=True)
+class Series:
+    folder: Path
+    stem: str
+
+    @classmethod
+    def of(cls, solver: SolverFile) -> "Series":
+        return cls(solver.log_path.parent, solver.log_path.name.removesuffix(".log"))
+
+    @classmethod
+    def holding(cls, path: Path) -> "Series | None":
+        found = _SNAPSHOT.fullmatch(path.name)
+        return cls(path.parent, found[1]) if found else None
+
+    @property
+    def log(self) -> Path:
+        return self.folder / f"{self.stem}.log"
+
+    @property
+    def labels(self) -> Path:
+        return classes_beside(self.folder / self.stem)
+
+    def weights(self, iteration: int) -> Path:
+        return self.folder / snapshot_name(self.stem, iteration, "caffemodel")
+
+    def snapshots(self) -> dict[Path, int]:
+        """Each caffemodel and solver state, with its iteration."""
+        names = sorted(os.listdir(self.folder)) if self.folder.is_dir() else []
+        matches = filter(None, map(_SNAPSHOT.fullmatch, names))
+        return {self.folder / m[0]: int(m[2]) for m in matches if m[1] == self.stem}
+
+    def companions(self) -> list[Path]:
+        return [path for path in (self.log, self.labels) if os.path.lexists(path)]
+
+    def files(self) -> list[Path]:
+        return [*self.snapshots(), *self.companions()]
+
+    def holds(self, path: Path) -> bool:
+        return path.resolve() in [file.resolve() for file in self.snapshots()]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        prefix = self.folder / self.stem
+        with locked(self.log, f"another process is training with the snapshot prefix {prefix}"):
+            yield
+
+    def move_to(self, other: "Series") -> None:
+        for path in self.files():
+            outputs.move(path, other.folder / (other.stem + path.name.removeprefix(self.stem)))
+
+    def make_room(self, after: int | None, labels: str | None) -> Path | None:
+        """Set aside what a training would replace or mix with: the snapshots `after` the iteration
+        that it resumes, or else all of them. Returns where they went."""
+        stale = [path for path, at in self.snapshots().items() if after is None or at > after]
+        had_labels = os.path.lexists(self.labels)
+        keeps_labels = not had_labels or _text(self.labels) == labels or (after and not labels)
+        if not stale and keeps_labels:
+            return None
+        folder = outputs.free_name(self.folder / f"{self.stem}_earlier")
+        for path in stale:
+            outputs.set_aside(path, folder / path.name)
+        for path in self.companions():
+            # A resumed training goes on with the log and the names, which both sides then need.
+            goes_on = after is not None and (path == self.log or keeps_labels)
+            (outputs.copy if goes_on else outputs.set_aside)(path, folder / path.name)
+        return folder
+
+
+def _text(path: Path) -> str | None:
+    return path.read_text("utf-8", "surrogateescape") if path.is_file() else None

@@ -1,0 +1,249 @@
+"""Settling a model's mean, scale, image size and class names.
+
+A flag comes first, then what the weights record, then the .json beside the deploy file. The last
+two must agree.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.classes import same_classes
+from ..data.label_files import read_classes
+from ..data.views import Size
+from ..formats.mean import from_values, parse_mean, per_channel, read_mean, require_pixel_range
+from ..formats.provenance import Provenance
+from ..formats.shapes import show
+from ..formats.solverstate import classes_beside
+from ..runtime.errors import InputError, some
+from ..runtime.generated import was_generated
+from .preprocessing import read_preprocessing, sidecar_of
+
+SIZE_LIMIT = 4096
+_FLAGS = {"mean": "--mean", "scale": "--scale", "size": "--size", "classes": "--labels"}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user says, as flags or keywords."""
+
+    mean: str | PathLike[str] | Sequence[float] | None = None
+    scale: float | None = None
+    size: int | None = None
+    labels: Path | None = None
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one source says. Whatever is None, it leaves open."""
+
+    mean: np.ndarray | None = None
+    scale: float | None = None
+    size: Size | None = None
+    classes: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Meaning:
+    mean: np.ndarray
+    scale: float
+    size: Size
+    classes: list[str] | None
+
+
+@dataclass(frozen=True)
+class Ends:
+    """What the deploy net takes and gives."""
+
+    channels: int
+    crop: Size
+    outputs: int | None  # None unless they are class scores
+
+
+def _agree(key: str, first: Any, second: Any) -> bool:
+    if key == "mean":
+        if first.shape != second.shape:
+            first, second = np.array(per_channel(first)), np.array(per_channel(second))
+        # Means are published rounded to whole grey levels.
+        return bool(np.abs(first - second).max() <= 1)
+    if key == "classes":
+        count = min(len(first), len(second))
+        return same_classes(first[:count], second[:count])
+    return bool(np.allclose(first, second, rtol=1e-4, atol=0))
+
+
+def _shown(key: str, value: Any, other: Any) -> str:
+    if key == "mean":
+        values = ",".join(f"{channel:g}" for channel in per_channel(value))
+        return f"the mean {values}" if value.shape[:2] == (1, 1) else f"a mean image of {values}"
+    if key == "classes":
+        differ = (n for n, pair in enumerate(zip(value, other)) if pair[0] != pair[1])
+        label = next(differ, 0)
+        return f"'{value[label]}' as class {label}"
+    return f"the scale {value:g}" if key == "scale" else f"images of {show(value)}"
+
+
+def disagreements(first: Account, second: Account) -> dict[str, tuple[str, str]]:
+    """Each key on which both speak and differ, with what each of them says."""
+    found = {}
+    for key in (field.name for field in fields(Account)):
+        ours, theirs = getattr(first, key), getattr(second, key)
+        if ours is not None and theirs is not None and not _agree(key, ours, theirs):
+            found[key] = _shown(key, ours, theirs), _shown(key, theirs, ours)
+    return found
+
+
+def account_of(trained: Provenance) -> Account:
+    return Account(trained.mean, trained.scale, trained.size, trained.classes)
+
+
+def sidecar_account(deploy: Path) -> Account:
+    stored = read_preprocessing(deploy)
+    if stored is None:
+        return Account()
+    if isinstance(stored.mean, str):
+        file = deploy.parent / stored.mean
+        mean = read_mean(file) if file.exists() else None
+    else:
+        mean = from_values(stored.mean)
+    size = (stored.size, stored.size) if stored.size else None
+    return Account(mean, stored.scale, size, list(stored.classes) if stored.classes else None)
+
+
+def _trained_account(trained: Provenance, weights: Path, ends: Ends) -> Account:
+    mean, size, classes = trained.mean, trained.size, trained.classes
+    if trained.mean_file and (file := _find_mean_file(trained.mean_file, weights)):
+        log.info(f"{weights} names the mean {trained.mean_file}, which is taken to be {file}")
+        mean = read_mean(file)
+    if trained.crop == (0, 0):
+        size = ends.crop
+    elif trained.crop != ends.crop:  # the deploy net was given another input on purpose
+        size = None
+    if not classes and classes_beside(weights).exists():
+        classes = read_classes(classes_beside(weights))
+    return Account(mean, trained.scale, size, classes)
+
+
+def _find_mean_file(name: str, weights: Path) -> Path | None:
+    """Its path starts where Caffe was run, which is usually above the snapshots."""
+    folder = weights.resolve().parent
+    places = [place / name for place in (folder, *folder.parents[:3])]
+    return next((path for path in (*places, folder / Path(name).name) if path.is_file()), None)
+
+
+def _stated_account(stated: Stated, trained: Account, ends: Ends) -> Account:
+    mean = classes = None
+    if isinstance(stated.mean, str | PathLike):
+        mean = parse_mean(str(stated.mean))
+    elif stated.mean is not None:
+        mean = from_values(stated.mean)
+    if stated.labels:
+        classes = read_classes(stated.labels)
+        # A net may have been trained on fewer classes than it has outputs.
+        if len(classes) != len(trained.classes or ()):
+            classes = read_classes(stated.labels, ends.outputs)
+    size = (stated.size, stated.size) if stated.size else None
+    return Account(mean, stated.scale, size, classes)
+
+
+def settle(deploy: Path, weights: Path, record: Provenance, stated: Stated, ends: Ends) -> Meaning:
+    trained, beside = _trained_account(record, weights, ends), sidecar_account(deploy)
+    given = _stated_account(stated, trained, ends)
+    for key, (then, now) in disagreements(trained, beside).items():
+        if getattr(given, key) is None:
+            raise InputError(
+                f"{weights} was trained with {then}, but {sidecar_of(deploy)} has {now}. Check "
+                "that the files belong together. If they do, remove or correct that file, or "
+                f"decide with {_FLAGS[key]}"
+            )
+    overridden = {
+        key: f"{_FLAGS[key]} overrides {then} ({owner}) with {now}"
+        for owner, account in ((sidecar_of(deploy), beside), (weights, trained))
+        for key, (then, now) in disagreements(account, given).items()
+    }
+    for line in overridden.values():
+        log.warning(line)
+    values = {
+        key: [getattr(account, key) for account in (given, trained, beside)] for key in _FLAGS
+    }
+    known = Account(
+        **{key: next((v for v in said if v is not None), None) for key, said in values.items()}
+    )
+    if known.mean is not None and not np.array_equal(known.mean, trained.mean):  # type: ignore[arg-type]
+        require_pixel_range(known.mean)
+    if known.classes is beside.classes:
+        _require_name_for_each(known.classes, ends, sidecar_of(deploy))
+    return _complete(known, deploy, weights, record, ends)
+
+
+def _require_name_for_each(classes: list[str] | None, ends: Ends, sidecar: Path) -> None:
+    if classes and ends.outputs not in (None, len(classes)):
+        raise InputError(f"{sidecar} has {len(classes)} class names for {ends.outputs} outputs")
+
+
+def _complete(
+    known: Account, deploy: Path, weights: Path, record: Provenance, ends: Ends
+) -> Meaning:
+    """Fill the gaps from Caffe's conventions, unless there is a sign that they do not apply."""
+    mean, scale, size = known.mean, known.scale, known.size
+    has_sidecar = sidecar_of(deploy).exists()
+    is_usual = min(ends.crop) > 200 and max(ends.crop) <= 256  # trained on crops of 256
+    lost_sidecar = not has_sidecar and not is_usual and was_generated(deploy)
+    mean_size = None if mean is None else (mean.shape[0], mean.shape[1])
+    was_cut_from_larger = record.crop == ends.crop and mean_size != ends.crop
+    if size is None:
+        if mean_size not in (None, (1, 1), ends.crop):
+            size = mean_size
+        elif is_usual or has_sidecar:
+            size = (256, 256)
+        elif not (lost_sidecar or was_cut_from_larger):
+            size = ends.crop
+    if scale is None and not lost_sidecar:
+        scale = 1.0
+    if mean is None or scale is None or size is None:
+        missing = [key for key, v in dict(mean=mean, scale=scale, size=size).items() if v is None]
+        raise InputError(_ask_for(missing, deploy, weights, record))
+    _require_fit(mean, scale, size, ends)
+    has_names = ends.outputs is not None and len(known.classes or ()) <= ends.outputs
+    return Meaning(mean, scale, size, known.classes if has_names else None)
+
+
+def _ask_for(missing: list[str], deploy: Path, weights: Path, record: Provenance) -> str:
+    hints = {
+        "mean": "the mean file or its B,G,R values (104.93,113.25,116.21 for Places205), or 0 "
+        "for none",
+        "scale": "the factor that training applied after the mean, or 1 for none",
+        "size": "the side of the images that the training crops were cut from",
+    }
+    stored = read_preprocessing(deploy)
+    if lost := record.mean_file or (stored and stored.mean):
+        hints["mean"] = f"the mean file {lost}, which is not where it was"
+    flags = some([_FLAGS[key] for key in missing])
+    absent = "" if stored else f", and there is no {sidecar_of(deploy).name} beside {deploy}"
+    return (
+        f"{flags} {'is' if len(missing) == 1 else 'are'} needed: {weights} does not say how its "
+        f"images were prepared{absent}. Give {'; '.join(hints[key] for key in missing)}"
+    )
+
+
+def _require_fit(mean: np.ndarray, scale: float, size: Size, ends: Ends) -> None:
+    if size[0] < ends.crop[0] or size[1] < ends.crop[1] or max(size) > SIZE_LIMIT:
+        raise InputError(
+            f"images of {show(size)} (from --size or the mean) must be no smaller than the "
+            f"net's {show(ends.crop)} input and no larger than {SIZE_LIMIT}"
+        )
+    channels_fit = mean.shape[2] in (1, ends.channels)
+    if mean.shape[:2] not in ((1, 1), size, ends.crop) or not channels_fit:
+        raise InputError(
+            f"the mean is {show(mean.shape)}. It must be per channel, or fit the images "
+            f"({show(size)}) or the crops ({show(ends.crop)}) with {ends.channels} channels"
+        )
+    if not (np.isfinite(scale) and scale):
+        raise InputError(f"the scale cannot be {scale}")

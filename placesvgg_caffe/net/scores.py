@@ -1,0 +1,110 @@
+"""Finding a net's class scores, whatever comes before or after them."""
+
+from dataclasses import dataclass, replace
+from math import prod
+
+from ..formats.graph import Graph, Layer
+from ..formats.schema import choice
+from ..formats.shapes import Shape
+
+_RESHAPING = ("Reshape", "Flatten", "Split", "Dropout")
+_SQUASHING = ("Softmax", "Sigmoid")
+
+
+@dataclass(frozen=True)
+class Scores:
+    blob: str
+    # What the blob must be divided by to give probabilities, or None if it needs a softmax.
+    divisor: float | None
+
+
+@dataclass(frozen=True)
+class _Probabilities:
+    kind: str  # the layer type that made them
+    total: float = 1.0
+
+
+def is_vector(shape: Shape) -> bool:
+    return max(shape[1:], default=1) == prod(shape[1:])
+
+
+def find_scores(graph: Graph) -> Scores:
+    """The probabilities of the deepest head. A net without a softmax gives its deepest output."""
+    probabilities = _probabilities(graph)
+    shapes = graph.shapes
+    vectors = [blob for blob in shapes if is_vector(shapes[blob])]
+    softmaxed = [
+        blob for blob in vectors if blob in probabilities and probabilities[blob].kind == "Softmax"
+    ]
+    heads = [blob for blob in softmaxed if not _is_gate(graph, blob, probabilities)]
+    outputs = [blob for blob in shapes if blob in graph.outputs] or list(shapes)
+    candidates = heads or outputs
+
+    def rank(blob: str) -> tuple[int, bool, bool, int]:
+        below = graph.up_to(blob)
+        from_prob = "prob" in below.shapes
+        return len(below.learned), blob in vectors, from_prob, candidates.index(blob)
+
+    blob = max(candidates, key=rank)
+    return Scores(blob, probabilities[blob].total if blob in probabilities else None)
+
+
+def _probabilities(graph: Graph) -> dict[str, _Probabilities]:
+    """The blobs whose last values are probabilities, or a multiple of them."""
+    found: dict[str, _Probabilities] = {}
+    for layer in graph.layers:
+        made = _passed_on(layer, [found.get(bottom) for bottom in layer.bottoms])
+        for top in layer.tops:
+            found.pop(top, None)
+            if made and made.total > 0:
+                found[top] = made
+    return found
+
+
+def _passed_on(layer: Layer, inputs: list[_Probabilities | None]) -> _Probabilities | None:
+    if layer.type in _SQUASHING:
+        is_tap = layer.type == "Sigmoid" and inputs[0] is not None
+        return None if is_tap else _Probabilities(layer.type)
+    known = [item for item in inputs if item]
+    if not known or len(known) < len(inputs):
+        return None
+    first, spec = known[0], layer.spec
+    averages = layer.type == "Pooling" and choice(spec.pooling_param, "pool") == "AVE"
+    if layer.type in _RESHAPING or averages:
+        return first
+    if layer.type == "Power" and (spec.power_param.power, spec.power_param.shift) == (1, 0):
+        return replace(first, total=first.total * spec.power_param.scale)
+    if layer.type == "Eltwise" and choice(spec.eltwise_param, "operation") == "SUM":
+        weights = spec.eltwise_param.coeff or [1.0] * len(known)
+        return replace(first, total=sum(w * item.total for w, item in zip(weights, known)))
+    return None
+
+
+def _is_gate(graph: Graph, blob: str, probabilities: dict[str, _Probabilities]) -> bool:
+    """Whether a softmax only weighs other features on their way to a later layer with weights."""
+    follows = {blob}
+    mixed: set[str] = set()
+    for layer in graph.layers:
+        bottoms = set(layer.bottoms)
+        if layer.params and bottoms & mixed:
+            return True
+        if bottoms & mixed or (bottoms & follows and bottoms - follows - set(probabilities)):
+            mixed.update(layer.tops)
+        if bottoms & follows:
+            follows.update(layer.tops)
+    return False
+
+
+def before_probabilities(graph: Graph, blob: str) -> Graph:
+    """The layers up to `blob`, without those that only turn its scores into probabilities."""
+    graph = graph.up_to(blob)
+    probabilities = _probabilities(graph)
+    layers = list(graph.layers)
+    while len(layers[-1].bottoms) == 1:
+        last = layers[-1]
+        is_wrapping = last.type in (*_SQUASHING, *_RESHAPING)
+        is_rescaling = last.type == "Power" and last.tops[0] in probabilities
+        if not (is_wrapping or is_rescaling) or not is_vector(last.inputs[0]):
+            break
+        layers.pop()
+    return replace(graph, layers=layers)
