@@ -1,5 +1,7 @@
 import os
+import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -35,7 +37,7 @@ def cli(capsys):
         except SystemExit as stop:
             found = stop.code
         printed = "".join(capsys.readouterr())
-        assert found == status, printed
+        assert found in (status if isinstance(status, tuple) else (status,)), printed
         return printed
 
     return call
@@ -56,6 +58,37 @@ def workshop(cli):
     Path("deploy.prototxt").write_text(helpers.DEPLOY)
     write_weights("init.caffemodel", helpers.random_weights(helpers.graph_of(helpers.DEPLOY)))
     helpers.write_solver()
+
+
+@pytest.fixture
+def photos():
+    import helpers
+
+    return helpers.class_folders(Path("photos"), each=5)
+
+
+@pytest.fixture
+def updates(monkeypatch):
+    """Counts the solver's updates. Set `stop_at` to press Ctrl-C after that many."""
+    from placesvgg_caffe.engine.parameters import Parameters
+
+    update, counter = Parameters.update, SimpleNamespace(count=0, stop_at=None)
+
+    def counting(*arguments):
+        update(*arguments)
+        counter.count += 1
+        if counter.count == counter.stop_at:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Parameters, "update", counting)
+    return counter
+
+
+@pytest.fixture
+def trained(cli, workshop):
+    """The flags that name the workshop's net with weights that tell its classes apart."""
+    cli("train", "--solver", "solver.prototxt", "--weights", "init.caffemodel")
+    return ["--model", "deploy.prototxt", "--weights", "solver_iter_12.caffemodel"]
 
 
 @pytest.fixture

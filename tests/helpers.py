@@ -1,5 +1,7 @@
 """What the tests share: reference data, real Caffe, and small nets and images."""
 
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -141,6 +143,67 @@ def snapshot(stem):
     blobs = [blob for blobs in weights.values() for blob in blobs]
     blobs += read_state(Path(f"{stem}.solverstate")).history
     return np.concatenate([blob.ravel() for blob in blobs])
+
+
+def torch_vgg(batch_norm):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    features, channels = [], 3
+    for count, width in zip((1, 2, 1, 3, 1), (4, 4, 6, 8, 8)):
+        for _ in range(count):
+            features += [
+                nn.Conv2d(channels, width, 3, padding=1),
+                *[nn.BatchNorm2d(width)] * batch_norm,
+                nn.ReLU(),
+            ]
+            nn.init.kaiming_normal_(features[-2 - batch_norm].weight)
+            channels = width
+        features.append(nn.MaxPool2d(2))
+    head = [
+        nn.Linear(32, 12),
+        nn.ReLU(),
+        nn.Dropout(),
+        nn.Linear(12, 12),
+        nn.ReLU(),
+        nn.Dropout(),
+        nn.Linear(12, 6),
+    ]
+    net = nn.Sequential()
+    net.features, net.flat, net.classifier = (
+        nn.Sequential(*features),
+        nn.Flatten(),
+        nn.Sequential(*head),
+    )
+    net(torch.randn(4, 3, 64, 64))
+    return net.eval()
+
+
+def contents(folder="."):
+    """A fingerprint of each file below a folder, by its path."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: hashlib.sha1(path.read_bytes()).hexdigest() for path in files}
+
+
+# A whole run in a second: nine iterations of VGG-11, on the class folders in photos/.
+RUN = ("reproduce", "--preset", "small", "--stretch", 0.002, "--data", "photos", "--out", "run")
+RUN_11 = (*RUN, "--depth", 11)
+
+
+def results(folder="run"):
+    return json.loads(Path(folder, "results.json").read_text())
+
+
+def model_of(name="vgg11", folder="run"):
+    files = Path(folder, "models", name)
+    return ["--model", files / "deploy.prototxt", "--weights", files / "weights.caffemodel"]
+
+
+def evaluation(cli, *flags):
+    """The figures of `evaluate`, with its scores."""
+    cli("evaluate", *flags, "--json", "out.json", "--scores", "out.npy")
+    return json.loads(Path("out.json").read_text()) | {"scores": np.load("out.npy")}
 
 
 def saved_states(prefix):

@@ -38,7 +38,7 @@ def say(message: object) -> None:
 
 
 def _printable_lines(message: object) -> str:
-    return "\n".join(map(printable, str(message).expandtabs().split("\n")))
+    return re.sub(r"[^\n\t]+", lambda words: printable(words[0]), str(message))
 
 
 @contextmanager

@@ -37,6 +37,11 @@ def _identity(file: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _extent(file: Path) -> tuple[int, int] | None:
+    status = file.stat() if file.exists() else None
+    return status and (status.st_size, status.st_mtime_ns)
+
+
 class Database:
     """Records by their position in key order. Safe to share between threads."""
 
@@ -44,6 +49,7 @@ class Database:
         self.path = path
         self._file = (path / DATA_FILE).resolve()
         self._identity = _identity(self._file)
+        self._extent = _extent(self._file)
         self._lock = threading.Lock()
         self._open()
         self._count: int = self._env.stat()["entries"]
@@ -82,6 +88,14 @@ class Database:
         except lmdb.Error as error:
             raise InputError(f"database {self.path} is damaged or not an LMDB: {error}") from None
         self._bytes_mapped, self._readahead = 0, readahead
+
+    def closes_if_changed(self) -> bool:
+        """A file that was written in place no longer fits what was mapped and counted."""
+        with self._lock:
+            if _extent(self._file) == self._extent:
+                return False
+            self._env.close()
+            return True
 
     def __len__(self) -> int:
         return self._count
@@ -143,7 +157,7 @@ def open_database(path: Path) -> Database:
         raise InputError(f"database {path} is empty")
     identity = _identity(path / DATA_FILE)
     database = _open_databases.get(identity)
-    if database is None:
+    if database is None or database.closes_if_changed():
         database = _open_databases[identity] = Database(path)
     return database
 

@@ -22,4 +22,5 @@ class Interrupted(Exception):
 def some(items: Sequence[object], most: int = 8) -> str:
     """A comma-separated list that stays short enough for a message."""
     shown = ", ".join(str(item) for item in items[:most])
+    shown = shown.encode(errors="backslashreplace").decode()  # file names need not be UTF-8
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -66,8 +66,8 @@ def is_input(path: Path) -> bool:
     return any(_inodes([path]) & inodes for inodes in _inputs)
 
 
-def refuse_input(path: Path) -> None:
-    if is_input(path):
+def refuse_input(path: Path, through_links: bool = False) -> None:
+    if is_input(path) or (through_links and is_input(Path(os.path.realpath(path)))):
         what = "is or holds an input" if path.is_dir() else "is an input"
         raise InputError(f"{path} {what} of this command, so it must stay. Choose another output")
 

@@ -83,8 +83,7 @@ def _is_of_kind(path: Path, kind: Kind) -> bool:
 
 def _decide(path: Path, kind: Kind, overwrite: bool | None) -> _Claim:
     real = Path(os.path.realpath(path))
-    refuse_input(path)
-    refuse_input(real)
+    refuse_input(path, through_links=True)
     if real.exists() and real.is_dir() != kind.is_folder:
         raise InputError(f"cannot write {path}: it is {'a folder' if real.is_dir() else 'a file'}")
     target = real if kind.follows_links else path

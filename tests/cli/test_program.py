@@ -98,3 +98,16 @@ def test_input_past_a_limit_is_refused_within_a_cap(workshop, name, content, com
     if isinstance(content, int):
         os.truncate(name, content)
     assert cause in run(*PROGRAM, *command.split(), status=1, preexec_fn=capped)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("generate --stretch 1e9", "--stretch 1e+09"),
+        ("reproduce --data photos --out run --stretch 1e9", "--stretch 1e+09"),
+        ("reproduce --data photos --out run --weights .", ". is not a file"),
+    ],
+)
+def test_odd_flags_get_a_message(cli, photos, command, cause):
+    assert cause in cli(*command.split(), status=1)
+    assert os.listdir() == ["photos"]

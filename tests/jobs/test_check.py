@@ -5,6 +5,7 @@ import pytest
 from helpers import add_randomness, class_folders, edit, write_solver
 
 from placesvgg_caffe import read_weights, write_weights
+from placesvgg_caffe.formats.mean import write_mean
 
 CHECK = ("check", "--solver", "solver.prototxt")
 
@@ -104,3 +105,41 @@ def test_training_accounts_for_every_layer_of_its_weights(cli, workshop):
     assert "no layer of none" in cli("train", *CHECK[1:], "--weights", "none", status=1)
     write_weights("odd", {"fc6": weights["fc8"]})
     assert "layer fc6 has blobs of 3 x 16" in cli("train", *CHECK[1:], "--weights", "odd", status=1)
+
+
+@pytest.mark.parametrize("name", ["mean.npy", "channels.binaryproto"])
+def test_a_mean_that_caffe_aborts_on(cli, workshop, name):
+    np.save("mean.npy", np.full((3, 16, 16), 100))
+    write_mean(Path("channels.binaryproto"), np.full((1, 1, 3), 100))
+    edit("net.prototxt", "mean_value: 120", f'mean_file: "{name}"')
+    cli(*CHECK)
+    assert f"Caffe aborts on the mean_file {name}" in cli(*CHECK, "--dialect", "bvlc", status=1)
+    edit("net.prototxt", name, "train_db/mean.binaryproto")
+    cli(*CHECK, "--dialect", "bvlc")
+
+
+@pytest.mark.parametrize(
+    ("line", "read_as"),
+    [
+        ("city/0.png 1\r", None),
+        ("city/0.png 1.0", None),
+        ("city/0.png 0.1e+01", "the label 0"),
+        ("city/0.png\t1", "the label 0"),
+        ("city/0.png  1", "'photos/train/city/0.png '"),
+        ("\ncity/0.png 1", "'photos/train/'"),
+    ],
+)
+def test_a_list_that_caffe_reads_otherwise(cli, workshop, line, read_as):
+    Path("list").write_bytes(f"beach/0.png 0\n{line}\n".encode())
+    source = 'source: "list" root_folder: "photos/train/" new_height: 16 new_width: 16'
+    edit(
+        "net.prototxt",
+        'data_param { source: "train_db" backend: LMDB',
+        f"image_data_param {{ {source}",
+    )
+    Path("net.prototxt").write_text(
+        Path("net.prototxt").read_text().replace('"Data"', '"ImageData"', 1)
+    )
+    cli(*CHECK)
+    said = cli(*CHECK, "--dialect", "bvlc", status=int(bool(read_as)))
+    assert read_as is None or ("line 2 of list" in said and read_as in said)

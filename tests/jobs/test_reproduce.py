@@ -1,33 +1,21 @@
-import json
 import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import class_folders, edit, needs_caffe, picture, save_picture, snapshot
+from helpers import RUN, class_folders, edit, needs_caffe, picture, results, save_picture, snapshot
 
 from placesvgg_caffe import read_weights
 from placesvgg_caffe.data.synthetic import SCENES
-from placesvgg_caffe.engine.parameters import Parameters
 
-RUN = ("reproduce", "--preset", "small", "--stretch", 0.002, "--data", "photos", "--out", "run")
-
-
-@pytest.fixture(autouse=True)
-def photos(_own_folder):
-    class_folders(Path("photos"), each=5)
-
-
-def results(folder="run"):
-    return json.loads(Path(folder, "results.json").read_text())
+pytestmark = pytest.mark.usefixtures("photos")
 
 
 def test_a_run_continues_and_redoes_only_what_changed(cli):
     for split, seed in (("train", 1), ("test", 2)):
         class_folders(Path("other", split), ["sea", "sky"], each=3, seed=seed)
     command = (*RUN, "--depth", 11, 13, "--transfer", "other")
-    assert "vgg13" in cli(*command).splitlines()[-4]
+    assert "\nvgg13 " in cli(*command)
     first = results()
     assert list(first) == ["vgg11", "vgg13"] and {"top1", "top5"} < set(first["vgg13"])
     assert list(first["vgg13"]["transfer"]) == ["other"] and Path("run/report.html").exists()
@@ -50,20 +38,12 @@ def test_a_run_continues_and_redoes_only_what_changed(cli):
     assert np.array_equal(snapshot("run/superseded/train_vgg11_1/vgg11/vgg11_iter_9"), before)
 
 
-def test_an_interrupted_run_ends_with_the_same_weights(cli, monkeypatch):
-    cli(*RUN, "--depth", 11, "--out", "whole")
-    update, calls = Parameters.update, []
-
-    def interrupting(*arguments):
-        update(*arguments)
-        calls.append(1)
-        if len(calls) == 4:
-            signal.raise_signal(signal.SIGINT)
-
-    monkeypatch.setattr(Parameters, "update", interrupting)
+def test_an_interrupted_run_ends_with_the_same_weights(cli, updates):
+    updates.stop_at = 4
     assert "same command continues" in cli(*RUN, "--depth", 11, status=130)
     assert "Resuming vgg11" in cli(*RUN, "--depth", 11)
-    assert len(calls) == 9
+    assert updates.count == 9
+    cli(*RUN, "--depth", 11, "--out", "whole")
     assert np.array_equal(
         *(snapshot(f"{run}/snapshots/vgg11/vgg11_iter_9") for run in ("run", "whole"))
     )

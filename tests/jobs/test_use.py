@@ -10,9 +10,18 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import DEPLOY, edit, graph_of, layer, picture, random_weights, run, save_picture
+from helpers import (
+    DEPLOY,
+    edit,
+    graph_of,
+    layer,
+    picture,
+    random_weights,
+    run,
+    save_picture,
+    torch_vgg,
+)
 from safetensors.torch import save_file
-from torch import nn
 
 import placesvgg_caffe
 from placesvgg_caffe import InputError, load_model, write_weights
@@ -69,38 +78,6 @@ def test_the_heat_map_lies_on_what_decided(cli, model):
     ):
         colours = cv2.imread(f"maps/{name}.jpg") - 0.55 * cv2.imread(str(path))
         assert colours[hot][2] > colours[hot][0] + 30 and colours[cold][0] > colours[cold][2]
-
-
-def torch_vgg(batch_norm):
-    torch.manual_seed(0)
-    features, channels = [], 3
-    for count, width in zip((1, 2, 1, 3, 1), (4, 4, 6, 8, 8)):
-        for _ in range(count):
-            features += [
-                nn.Conv2d(channels, width, 3, padding=1),
-                *[nn.BatchNorm2d(width)] * batch_norm,
-                nn.ReLU(),
-            ]
-            nn.init.kaiming_normal_(features[-2 - batch_norm].weight)
-            channels = width
-        features.append(nn.MaxPool2d(2))
-    head = [
-        nn.Linear(32, 12),
-        nn.ReLU(),
-        nn.Dropout(),
-        nn.Linear(12, 12),
-        nn.ReLU(),
-        nn.Dropout(),
-        nn.Linear(12, 6),
-    ]
-    net = nn.Sequential()
-    net.features, net.flat, net.classifier = (
-        nn.Sequential(*features),
-        nn.Flatten(),
-        nn.Sequential(*head),
-    )
-    net(torch.randn(4, 3, 64, 64))
-    return net.eval()
 
 
 @pytest.mark.parametrize("style", ["torchvision", "batch norm", "timm"])

@@ -14,12 +14,15 @@ from ...data.pack import PackOptions, pack, pack_without
 from ...data.records import LABELS_FILE, MEAN_FILE, SUMMARY_FILE, Records
 from ...data.sources import Source, announce, open_data_set, split_of
 from ...data.splits import Split, hold_out_by_seed, report_copies
-from ...formats.database import is_database
+from ...formats.database import DATA_FILE, is_database
 from ...formats.mean import per_channel, read_mean
 from ...runtime import outputs
 from ...runtime.errors import InputError
-from ...runtime.files import digest, fingerprint
+from ...runtime.files import MIB, digest, fingerprint
 from .folder import SPLITS, RunFolder
+from .results import database
+
+_HASHED_UP_TO = 1024 * MIB
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +57,16 @@ def state_of(images: ImageSet) -> str:
     return total.hexdigest()
 
 
-def _content(database: Path) -> str | None:
+def _content(folder: Path) -> str | None:
     """What a database holds now, or None if it cannot be read."""
     try:
-        beside = [digest(database / name) for name in (MEAN_FILE, LABELS_FILE, SUMMARY_FILE)]
+        beside = [digest(folder / name) for name in (MEAN_FILE, LABELS_FILE, SUMMARY_FILE)]
         if beside[0]:
-            read_mean(database / MEAN_FILE)
-        return fingerprint(Records(database).identity(), beside)
+            read_mean(folder / MEAN_FILE)
+        file = folder / DATA_FILE
+        # The bytes tell of any damage, and without the risk of following a damaged index.
+        is_small = file.stat().st_size <= _HASHED_UP_TO
+        return fingerprint(digest(file) if is_small else Records(folder).identity(), beside)
     except (InputError, OSError):
         return None
 
@@ -166,8 +172,9 @@ def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) ->
     if "content" in before:
         is_whole = content == before["content"]
     else:  # format 1 did not note what it had packed
-        is_whole = bool(content) and Records(target).summary().get("images") == len(source)
-        is_whole = is_whole and before.get("done") and (target / MEAN_FILE).exists()
+        records = database(run, split)
+        has_all = records is not None and records.summary().get("images") == len(source)
+        is_whole = has_all and before.get("done", False) and (target / MEAN_FILE).exists()
     if is_whole and before.get("key") == key:
         log.info(f"Reusing {target}")
     else:
