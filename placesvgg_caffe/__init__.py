@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .model.model import Guess, Model
     from .runtime.errors import InputError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Guess",
     "InputError",
