@@ -62,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser(arguments[0]).parse_args(arguments)
     args.arguments = arguments
     from ..runtime.cluster import find_place
-    from .flags import guarded
+    from .guard import guarded
 
     who = ""
     try:

@@ -3,17 +3,15 @@
 import argparse
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..options import Compute
-from ..runtime.inputs import protected
-from ..runtime.outputs import Kind, claimed
-from ..runtime.runs import run_holding
+from ..runtime.outputs import Kind
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
@@ -163,22 +161,6 @@ def add_output(parser: Parser, name: str, kind: Kind | None = None, **options: A
 
 
 @contextmanager
-def guarded(args: Args, writes: bool) -> Iterator[None]:
-    """Before the work starts, protect the command's inputs and claim its outputs."""
-    inputs = []
-    for name, value in vars(args).items():
-        if name not in args.outputs:
-            inputs += value if isinstance(value, list) else [value]
-    with ExitStack() as stack:
-        stack.enter_context(protected(path for path in inputs if isinstance(path, Path)))
-        for name, kind in args.outputs.items():
-            path = getattr(args, name)
-            if writes and kind and path not in (None, STDOUT):
-                stack.enter_context(claimed(path, kind))
-        yield
-
-
-@contextmanager
 def shared_sweep(args: Args, opened: "Model") -> Iterator["Sweep"]:
     """A sweep over as many ranks as the launcher, --gpu or --ranks give."""
     from ..jobs.scoring import Sweep, together
@@ -241,18 +223,3 @@ def add_start(parser: Parser) -> None:
 
 def _weight_files(text: str) -> list[Path]:
     return [Path(text)] if os.path.exists(text) else list(map(Path, text.split(",")))
-
-
-@contextmanager
-def keeping_results_true(output: Path) -> Iterator[Callable[[], None]]:
-    """A command that writes inside a run may outdate the run's figures."""
-    from ..runtime.cluster import find_place
-
-    folder = run_holding(output)
-    if folder and find_place().rank == 0:
-        from ..jobs.run.publishing import refreshed
-
-        with refreshed(folder) as begun:
-            yield begun
-    else:
-        yield lambda: None

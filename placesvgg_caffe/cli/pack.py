@@ -2,6 +2,7 @@ from pathlib import Path
 
 from ..runtime.errors import InputError
 from . import flags
+from .guard import keeping_results_true
 
 _LARGEST = 4096
 
@@ -49,7 +50,7 @@ def run(args: flags.Args) -> None:
     options = PackOptions(
         args.size, args.encode, not args.no_shuffle, args.seed, args.skip_bad, args.overwrite
     )
-    with flags.keeping_results_true(args.db):
+    with keeping_results_true(args.db):
         packed = pack(source, args.db, options)
     classes = f" in {len(source.classes)} classes" if source.classes else ""
     print(f"Packed {packed.count:,} images{classes} into {args.db}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..runtime.errors import InputError
 from . import flags
+from .guard import keeping_results_true
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -31,7 +32,7 @@ def run(args: flags.Args) -> None:
     effects = Effects(args.sigint_effect, args.sighup_effect)
     training = Training(args.solver, args.weights, args.snapshot, effects=effects)
     if not args.dry_run:
-        with flags.keeping_results_true(read_solver(args.solver).log_path) as begun:
+        with keeping_results_true(read_solver(args.solver).log_path) as begun:
             train(replace(training, on_start=begun), flags.compute(args))
     elif args.engine == "caffe":
         solver = read_solver(args.solver)

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from ..vgg.recipe import TRANSPLANTED
 from . import console, flags
+from .guard import keeping_results_true
 
 
 def add_arguments(parser: flags.Parser) -> None:
@@ -36,7 +37,7 @@ def run(args: flags.Args) -> None:
     from ..vgg.transplant import Transplant, transplant
 
     plan = Transplant(args.source, args.target, args.layers, args.identity, args.seed)
-    with flags.keeping_results_true(args.out):
+    with keeping_results_true(args.out):
         rows = transplant(plan, args.out, args.overwrite)
     table = [[row.layer, show(row.shape), row.origin] for row in rows]
     console.print_table([["Layer", "Weights", "Origin"], *table], words=3)

@@ -15,16 +15,22 @@ _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "l
 _OF_A_RUN = {*runs.ENTRIES, runs.DRAWN_SCENES, runs.DRAWN_TRANSFER}
 
 
-def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, in order, without clutter and without a run's own files."""
-    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    if any(entry.name == runs.INDEX for entry in entries):
-        entries = [entry for entry in entries if entry.name not in _OF_A_RUN]
-    return [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _CLUTTER]
+def _entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    """What a folder holds, without clutter and without a run's own files."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+                continue
+            if entry.name not in _OF_A_RUN or not os.path.exists(os.path.join(folder, runs.INDEX)):
+                yield entry
+
+
+def _is_empty(folder: Path) -> bool:
+    return next(_entries(folder), None) is None
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
+    return sorted(folder / entry.name for entry in _entries(folder) if entry.is_dir())
 
 
 def _is_photograph(entry: os.DirEntry[str]) -> bool:
@@ -32,14 +38,15 @@ def _is_photograph(entry: os.DirEntry[str]) -> bool:
     return is_file and is_image(entry.path) and not is_heat_map(entry.path)
 
 
-def images_below(folder: Path) -> Iterator[str]:
-    """The images at any depth, as sorted paths relative to `folder`."""
+def images_below(folder: Path, in_order: bool = True) -> Iterator[str]:
+    """The images at any depth, as paths relative to `folder`."""
 
     def walk(place: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
         real = os.path.realpath(place)
         if real in above:  # a link back to a parent
             return
-        for entry in _entries(place):
+        entries = _entries(place)
+        for entry in sorted(entries, key=lambda entry: entry.name) if in_order else entries:
             if entry.is_dir():
                 yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
             elif _is_photograph(entry):
@@ -48,18 +55,22 @@ def images_below(folder: Path) -> Iterator[str]:
     return walk(str(folder), "", ())
 
 
+def _has_images(folder: Path) -> bool:
+    return any(images_below(folder, in_order=False))
+
+
 def has_loose_images(folder: Path) -> bool:
     return any(map(_is_photograph, _entries(folder)))
 
 
 def image_folders(folder: Path) -> list[Path]:
     """The subfolders that hold an image at any depth."""
-    return [path for path in subfolders(folder) if any(images_below(path))]
+    return [path for path in subfolders(folder) if _has_images(path)]
 
 
 def other_folders(folder: Path) -> list[Path]:
     """The subfolders that hold only other things, such as annotations, databases or runs."""
-    return [path for path in subfolders(folder) if _entries(path) and not any(images_below(path))]
+    return [path for path in subfolders(folder) if not (_is_empty(path) or _has_images(path))]
 
 
 def wrapped_in(folder: Path, known: Collection[str] = ()) -> Path | None:
@@ -106,7 +117,7 @@ def read_folders(folder: Path, known: Collection[str] = ()) -> ImageSet:
     _require_classes(folder, names)
     owners = [class_name(name.partition("/")[0]) for name in names]
     # An empty folder keeps its number, so that the classes after it do not shift.
-    empty = [class_name(path.name) for path in subfolders(folder) if not _entries(path)]
+    empty = [class_name(path.name) for path in subfolders(folder) if _is_empty(path)]
     return by_class_name(origin, folder, names, owners, empty)
 
 

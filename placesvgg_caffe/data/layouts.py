@@ -56,17 +56,24 @@ def find_data_set(folder: Path, for_testing: bool = False) -> DataSet:
 
 def training_part_beside(path: Path) -> ImageSet | None:
     """The training set of the data set that a held-out folder or list belongs to, if any."""
-    place = path.resolve()
-    while wrapped_in(place.parent) == place:  # such as seg_test/seg_test
-        place = place.parent
-    part = part_named(place.stem if place.is_file() else place.name)
-    if part is None or part.role not in HELD_OUT:
+    place = _held_out_part_at(path.resolve())
+    if place is None:
         return None
+    part = _parts([place])[place]
     siblings = _lists_beside(place.parent) if place.is_file() else _named_folders(place.parent)
     for train, other in _parts(siblings).items():
         if other.role == TRAIN and other.goes_with(part):
             with suppress(InputError):  # the held-out part can be read without it
                 return read_part(train)
+    return None
+
+
+def _held_out_part_at(path: Path) -> Path | None:
+    """The path itself or a wrapper around it, as in seg_test/seg_test and val/images."""
+    wrappers = [] if path.is_file() else path.parents[:2]
+    for place, part in _parts([*reversed(wrappers), path]).items():
+        if part.role in HELD_OUT and (place == path or unwrapped(place) == unwrapped(path)):
+            return place
     return None
 
 

@@ -64,6 +64,11 @@ class Curves:
     tests: dict[str, Curve] = field(default_factory=dict)
     classes: int | None = None
 
+    def end_at(self, iteration: int) -> None:
+        for curve in (self.loss, self.rate, *self.tests.values()):
+            for later in [other for other in curve if other > iteration]:
+                del curve[later]
+
     def diagnosis(self) -> str | None:
         """What went wrong, if the loss ends in one of the ways that a failed run does."""
         values = [self.loss[iteration] for iteration in sorted(self.loss)]
@@ -94,30 +99,26 @@ def snapshot_line(identity: str) -> str:
     return f"The weights of this snapshot are known as {identity}"
 
 
-def _up_to(lines: list[str], sign: str, iteration: int) -> list[str]:
-    """The lines that lead to the last snapshot with this sign, and those about its iteration."""
+def _up_to(lines: list[str], sign: str) -> list[str]:
+    """The lines up to the end of the last training that logged this sign."""
     marks = [index for index, line in enumerate(lines) if line.endswith(sign)]
     if not marks:
         return []
-    for index in range(marks[-1], len(lines)):
-        found = ITERATION.search(lines[index])
-        if (found and int(found[1]) > iteration) or "] Solving " in lines[index]:
-            return lines[:index]
-    return lines
+    restarts = (index for index in range(marks[-1], len(lines)) if "] Solving " in lines[index])
+    return lines[: next(restarts, None)]
 
 
-def read_log(path: Path, until: tuple[str, int] | None = None) -> Curves:
-    """The curves in our log, BVLC Caffe's or the fork's. A restart replaces what it redoes.
-    With `until`, they end at a snapshot: the end of the line that names it, and its iteration."""
+def read_log(path: Path, until: str | None = None) -> Curves:
+    """The curves in our log, BVLC Caffe's or the fork's. A restart replaces what it redoes, unless
+    it comes after a line that ends in `until`."""
     lines = read_text(path, "log", 2048 * MIB).splitlines()
     curves = Curves()
     iteration, net, restarting = 0, "0", False
-    for line in _up_to(lines, *until) if until else lines:
+    for line in _up_to(lines, until) if until else lines:
         if found := ITERATION.search(line):
             iteration, net = int(found[1]), found[4] or net
-            for curve in (curves.loss, curves.rate, *curves.tests.values()) if restarting else ():
-                for later in [i for i in curve if i >= iteration]:
-                    del curve[later]
+            if restarting:
+                curves.end_at(iteration - 1)
             restarting = False
             if found[2]:
                 (curves.loss if found[2] == "loss" else curves.rate)[iteration] = float(found[3])

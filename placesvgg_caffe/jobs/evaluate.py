@@ -1,5 +1,6 @@
 """Top-1 and top-5 accuracy, over ten views and for the centre crop."""
 
+import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.classes import class_finder, folder_of, numbers_of
+from ..data.copies import marked
 from ..data.imageset import ImageSet, numbers_by_paths
 from ..data.records import Records
 from ..data.sources import Source
@@ -19,6 +21,8 @@ from ..runtime.outputs import writing
 from .scoring import Sweep, protocol, sweep
 
 _PLACES205 = 205  # its index is not in sorted order
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,22 @@ def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -
     return numbers[labels]
 
 
+def _mind_trained_images(model: Model, source: Source) -> None:
+    """Weights know the held-out images of a folder that we split for them."""
+    held_out = model.provenance.held_out
+    if isinstance(source, Records):
+        if source.is_of_another_split(held_out):
+            raise InputError(
+                f"{source.origin} was split off after its folder had changed, so it may hold "
+                f"images that {model.weights_path} was trained on. Give the folder and --split val"
+            )
+    elif held_out and 0 < (count := len(marked(source, held_out))) < len(source):
+        log.warning(
+            f"These are not all new images: the weights were trained on this folder, less "
+            f"{count:,} that were held out. Add --split val to score those alone"
+        )
+
+
 def _ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """How many classes come before the true one. A tie goes to the lower number, as in argmax."""
     true = np.take_along_axis(probabilities, labels[:, None], 1)
@@ -88,11 +108,7 @@ def evaluate(model: Model, source: Source, how: Sweep, scores: Path | None = Non
     """Score every image once. `scores` receives the N x classes averaged probabilities."""
     model.require_classifier()
     numbers = renumbering(model, source)
-    if isinstance(source, Records) and source.is_of_another_split(model.provenance.held_out):
-        raise InputError(
-            f"{source.origin} was split off after its folder had changed, so it may hold images "
-            f"that {model.weights_path} was trained on. Give the folder itself, with --split val"
-        )
+    _mind_trained_images(model, source)
 
     def checked(labels: np.ndarray) -> np.ndarray:
         labels = renumbered(labels, numbers, source)

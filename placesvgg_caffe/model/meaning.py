@@ -6,22 +6,21 @@ two must agree.
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..data.classes import same_classes
 from ..data.label_files import read_classes
 from ..data.views import Size
-from ..formats.mean import from_values, parse_mean, per_channel, read_mean, require_pixel_range
+from ..formats.mean import from_values, parse_mean, read_mean, require_pixel_range
 from ..formats.provenance import Provenance
 from ..formats.shapes import show
 from ..formats.solverstate import classes_beside
 from ..runtime.errors import InputError, some
 from ..runtime.generated import was_generated
+from .accounts import Account, disagreements, sidecar_account
 from .preprocessing import read_preprocessing, sidecar_of
 
 SIZE_LIMIT = 4096
@@ -41,16 +40,6 @@ class Stated:
 
 
 @dataclass(frozen=True)
-class Account:
-    """What one source says. Whatever is None, it leaves open."""
-
-    mean: np.ndarray | None = None
-    scale: float | None = None
-    size: Size | None = None
-    classes: list[str] | None = None
-
-
-@dataclass(frozen=True)
 class Meaning:
     mean: np.ndarray
     scale: float
@@ -65,56 +54,6 @@ class Ends:
     channels: int
     crop: Size
     outputs: int | None  # None unless they are class scores
-
-
-def _agree(key: str, first: Any, second: Any) -> bool:
-    if key == "mean":
-        if first.shape != second.shape:
-            first, second = np.array(per_channel(first)), np.array(per_channel(second))
-        # Means are published rounded to whole grey levels.
-        return bool(np.abs(first - second).max() <= 1)
-    if key == "classes":
-        count = min(len(first), len(second))
-        return same_classes(first[:count], second[:count])
-    return bool(np.allclose(first, second, rtol=1e-4, atol=0))
-
-
-def _shown(key: str, value: Any, other: Any) -> str:
-    if key == "mean":
-        values = ",".join(f"{channel:g}" for channel in per_channel(value))
-        return f"the mean {values}" if value.shape[:2] == (1, 1) else f"a mean image of {values}"
-    if key == "classes":
-        differ = (n for n, pair in enumerate(zip(value, other)) if pair[0] != pair[1])
-        label = next(differ, 0)
-        return f"'{value[label]}' as class {label}"
-    return f"the scale {value:g}" if key == "scale" else f"images of {show(value)}"
-
-
-def disagreements(first: Account, second: Account) -> dict[str, tuple[str, str]]:
-    """Each key on which both speak and differ, with what each of them says."""
-    found = {}
-    for key in (field.name for field in fields(Account)):
-        ours, theirs = getattr(first, key), getattr(second, key)
-        if ours is not None and theirs is not None and not _agree(key, ours, theirs):
-            found[key] = _shown(key, ours, theirs), _shown(key, theirs, ours)
-    return found
-
-
-def account_of(trained: Provenance) -> Account:
-    return Account(trained.mean, trained.scale, trained.size, trained.classes)
-
-
-def sidecar_account(deploy: Path) -> Account:
-    stored = read_preprocessing(deploy)
-    if stored is None:
-        return Account()
-    if isinstance(stored.mean, str):
-        file = deploy.parent / stored.mean
-        mean = read_mean(file) if file.exists() else None
-    else:
-        mean = from_values(stored.mean)
-    size = (stored.size, stored.size) if stored.size else None
-    return Account(mean, stored.scale, size, list(stored.classes) if stored.classes else None)
 
 
 def _trained_account(trained: Provenance, weights: Path, ends: Ends) -> Account:
@@ -163,20 +102,12 @@ def settle(deploy: Path, weights: Path, record: Provenance, stated: Stated, ends
                 "that the files belong together. If they do, remove or correct that file, or "
                 f"decide with {_FLAGS[key]}"
             )
-    overridden = {
-        key: f"{_FLAGS[key]} overrides {then} ({owner}) with {now}"
-        for owner, account in ((sidecar_of(deploy), beside), (weights, trained))
-        for key, (then, now) in disagreements(account, given).items()
-    }
-    for line in overridden.values():
-        log.warning(line)
-    values = {
-        key: [getattr(account, key) for account in (given, trained, beside)] for key in _FLAGS
-    }
-    known = Account(
-        **{key: next((v for v in said if v is not None), None) for key, said in values.items()}
-    )
-    if known.mean is not None and not np.array_equal(known.mean, trained.mean):  # type: ignore[arg-type]
+    for key, (then, now) in disagreements(trained.or_else(beside), given).items():
+        owner = sidecar_of(deploy) if getattr(trained, key) is None else weights
+        log.warning(f"{_FLAGS[key]} overrides {then} ({owner}) with {now}")
+    known = given.or_else(trained).or_else(beside)
+    # Float records may really have been 0 to 1, but then the weights say so.
+    if known.mean is not None and not (trained.mean is not None and 0 < trained.mean.max() < 1):
         require_pixel_range(known.mean)
     if known.classes is beside.classes:
         _require_name_for_each(known.classes, ends, sidecar_of(deploy))

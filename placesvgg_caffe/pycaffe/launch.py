@@ -128,6 +128,12 @@ def _relay(child: subprocess.Popen[str], watch: Watch | None) -> tuple[bool, deq
     tail: deque[str] = deque(maxlen=200)
     left = watch.left if watch else range(0)
     finished, reached = False, left.start
+    written: list[int] = []
+
+    def report_snapshots(before: float) -> None:
+        # A signal can make Caffe write one iteration twice, so wait until it has moved on.
+        while watch and written and written[0] < before:
+            watch.on_snapshot(written.pop(0))
 
     def end() -> None:
         # The fork can hang after its last line, when every snapshot is already written.
@@ -145,17 +151,21 @@ def _relay(child: subprocess.Popen[str], watch: Watch | None) -> tuple[bool, deq
             if found := ITERATION.search(line):
                 advance(int(found[1]) - reached)
                 reached = int(found[1])
+                report_snapshots(before=reached)
                 if found[2] == "loss" and not math.isfinite(float(found[3])):
                     raise InputError(
                         f"training diverged at iteration {reached}: the loss is not finite. "
                         "Lower base_lr or set clip_gradients"
                     )
-            elif watch and (found := _STATE_SNAPSHOT.search(line)):
-                watch.on_snapshot(int(found[1]))
+            elif found := _STATE_SNAPSHOT.search(line):
+                report_snapshots(before=int(found[1]))
+                written[:] = [int(found[1])]
             # After an early stop, the program says "Optimization Done." all the same.
             elif FINISHED in line and "solver.cpp" in line and not finished:
                 finished = True
                 overdue.start()
     child.wait()
     overdue.cancel()
+    with suppress(InputError):  # a Caffe that was killed may have left it cut off
+        report_snapshots(before=math.inf)
     return finished, tail

@@ -86,6 +86,7 @@ def test_later_commands_mean_the_runs_split(cli, photos):
     held_out = names("run/data/val_lmdb")
     cli("pack", "photos", "db", "--split", "val", "--size", 72)
     assert names("db") == held_out
+    assert "less 3 that were held out" in cli("evaluate", *model_of(), "--data", "photos")
     # Even with the weights alone, after photographs were added and renamed.
     weights = shutil.copyfile(model_of()[-1], "w.caffemodel")
     for number in range(8):

@@ -9,7 +9,7 @@ from ...data.run_inputs import RunInputs
 from ...formats.dialects import DIALECTS, Dialect
 from ...formats.fillers import lacks_filler
 from ...formats.schema import choice
-from ...model.meaning import account_of, disagreements, sidecar_account
+from ...model.accounts import account_of, disagreements, sidecar_account
 from ...model.preprocessing import sidecar_of
 from ...runtime.errors import InputError, some
 from ...runtime.generated import was_generated

@@ -44,7 +44,8 @@ def _curves_of_weights(run: RunFolder, name: str) -> dict[str, Curves]:
         sign, logs = f"/{series.weights(iteration).name}", [series.log]
     for log in logs:
         with suppress(InputError):
-            curves = read_log(log, until=(sign, iteration))
+            curves = read_log(log, until=sign)
+            curves.end_at(iteration)
             records = database(run, "val")
             if records and record.lineage and record.lineage.validation != records.identity():
                 curves.tests.clear()  # they were measured on other images

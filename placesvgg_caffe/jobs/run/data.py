@@ -137,7 +137,14 @@ def _open_packed(run: RunFolder, train: Records, val: Records, size: int) -> Dat
     copies = copied_records(train, val)
     is_published = benchmarks.has_size_of_one(data.class_count, len(val))
     report_copies(copies, train, val, kept=is_published)
-    return data if is_published else replace(data, copies=copies)
+    if is_published or not copies:
+        return data
+    if val.origin.parent.resolve() == run.database("val").parent.resolve():
+        raise InputError(
+            f"the run would replace {val.origin} by a database without those copies, but it is an "
+            "input. Choose another --out"
+        )
+    return replace(data, copies=copies)
 
 
 def provide(run: RunFolder, data: Data, options: PackOptions) -> Data:
@@ -149,8 +156,9 @@ def provide(run: RunFolder, data: Data, options: PackOptions) -> Data:
         if isinstance(source, ImageSet):
             _pack(run, split, source, options)
         elif split == "val" and data.copies:
-            _unlink(run.database(split))
+            _vacate(run, split)
             pack_without(source, data.copies, run.database(split))
+            run.stages["pack val"] = {"content": _content(run.database(split))}
         else:
             _link(run, split, source)
     content = [_content(run.database(split)) for split in SPLITS]
@@ -159,14 +167,24 @@ def provide(run: RunFolder, data: Data, options: PackOptions) -> Data:
     return _own_databases(run)
 
 
-def _unlink(target: Path) -> None:
-    if target.is_symlink():  # to a user's own database, which packing must not replace
+def _vacate(run: RunFolder, split: str) -> None:
+    """Packing replaces only a database that this run packed, never a user's own."""
+    target = run.database(split)
+    if target.is_symlink():
         outputs.remove(target)
+    elif target.exists() and f"pack {split}" not in run.stages:
+        _shelve(run, split)
+
+
+def _shelve(run: RunFolder, split: str) -> None:
+    target, shelf = run.database(split), run.new_shelf(f"pack {split}")
+    outputs.move(target, shelf / target.name)
+    log.info(f"The run's earlier {target.name} is now in {shelf}")
 
 
 def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) -> None:
     target, stage = run.database(split), f"pack {split}"
-    _unlink(target)
+    _vacate(run, split)
     key = fingerprint(state_of(source), source.classes, options)
     before, content = run.stages.get(stage, {}), _content(target)
     if "content" in before:
@@ -189,9 +207,8 @@ def _link(run: RunFolder, split: str, source: Records) -> None:
     if is_folder and _content(target) == _content(source.origin):  # itself, or a copy of it
         return
     if is_folder:
-        shelf = run.new_shelf(f"pack {split}")
-        outputs.move(target, shelf / target.name)
-        log.info(f"The run's earlier {target.name} is now in {shelf}")
+        _shelve(run, split)
+    run.stages.pop(f"pack {split}", None)
     if target.resolve() != source.origin.resolve():
         outputs.link(target, source.origin.resolve())
 

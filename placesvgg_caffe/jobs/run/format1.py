@@ -22,7 +22,7 @@ from ...formats.database import DATA_FILE
 from ...formats.dialects import DIALECTS, Dialect
 from ...formats.provenance import Provenance, identity_of
 from ...formats.solver import SolverFile, read_solver
-from ...model.meaning import account_of, disagreements, sidecar_account
+from ...model.accounts import account_of, disagreements, sidecar_account
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
 from ...runtime.generated import is_unedited

@@ -11,7 +11,7 @@ from typing import Any
 from ...data.run_inputs import RunInputs
 from ...formats import prototxt, schema
 from ...formats.provenance import Provenance, as_typed
-from ...model.meaning import account_of, disagreements, sidecar_account
+from ...model.accounts import account_of, disagreements, sidecar_account
 from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
 from ...runtime import outputs
 from ...runtime.errors import InputError

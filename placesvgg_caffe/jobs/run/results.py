@@ -11,7 +11,7 @@ from ...data.records import Records
 from ...formats import schema
 from ...formats.prototxt import read_net
 from ...formats.provenance import blob_digest
-from ...model.meaning import sidecar_account
+from ...model.accounts import sidecar_account
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
 from .folder import SPLITS, RunFolder

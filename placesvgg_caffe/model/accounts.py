@@ -1,0 +1,78 @@
+"""What one source says about a model's input and classes, and where two sources differ."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.classes import same_classes
+from ..data.views import Size
+from ..formats.mean import from_values, per_channel, read_mean
+from ..formats.provenance import Provenance
+from ..formats.shapes import show
+from .preprocessing import read_preprocessing
+
+
+@dataclass(frozen=True)
+class Account:
+    """What one source says. Whatever is None, it leaves open."""
+
+    mean: np.ndarray | None = None
+    scale: float | None = None
+    size: Size | None = None
+    classes: list[str] | None = None
+
+    def or_else(self, other: "Account") -> "Account":
+        said = {key: value for key, value in vars(self).items() if value is not None}
+        return replace(other, **said)
+
+
+def _agree(key: str, first: Any, second: Any) -> bool:
+    if key == "mean":
+        if first.shape != second.shape:
+            first, second = np.array(per_channel(first)), np.array(per_channel(second))
+        # Means are published rounded to whole grey levels.
+        return bool(np.abs(first - second).max() <= 1)
+    if key == "classes":
+        count = min(len(first), len(second))
+        return same_classes(first[:count], second[:count])
+    return bool(np.allclose(first, second, rtol=1e-4, atol=0))
+
+
+def _shown(key: str, value: Any, other: Any) -> str:
+    if key == "mean":
+        values = ",".join(f"{channel:g}" for channel in per_channel(value))
+        return f"the mean {values}" if value.shape[:2] == (1, 1) else f"a mean image of {values}"
+    if key == "classes":
+        differ = (n for n, pair in enumerate(zip(value, other)) if pair[0] != pair[1])
+        label = next(differ, 0)
+        return f"'{value[label]}' as class {label}"
+    return f"the scale {value:g}" if key == "scale" else f"images of {show(value)}"
+
+
+def disagreements(first: Account, second: Account) -> dict[str, tuple[str, str]]:
+    """Each key on which both speak and differ, with what each of them says."""
+    found = {}
+    for key, ours in vars(first).items():
+        theirs = getattr(second, key)
+        if ours is not None and theirs is not None and not _agree(key, ours, theirs):
+            found[key] = _shown(key, ours, theirs), _shown(key, theirs, ours)
+    return found
+
+
+def account_of(trained: Provenance) -> Account:
+    return Account(trained.mean, trained.scale, trained.size, trained.classes)
+
+
+def sidecar_account(deploy: Path) -> Account:
+    stored = read_preprocessing(deploy)
+    if stored is None:
+        return Account()
+    if isinstance(stored.mean, str):
+        file = deploy.parent / stored.mean
+        mean = read_mean(file) if file.exists() else None
+    else:
+        mean = from_values(stored.mean)
+    size = (stored.size, stored.size) if stored.size else None
+    return Account(mean, stored.scale, size, list(stored.classes) if stored.classes else None)
