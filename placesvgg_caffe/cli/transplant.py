@@ -34,11 +34,12 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..formats.shapes import show
+    from ..jobs.opening import provenance_of
     from ..vgg.transplant import Transplant, transplant
 
     plan = Transplant(args.source, args.target, args.layers, args.identity, args.seed)
     with keeping_results_true(args.out):
-        rows = transplant(plan, args.out, args.overwrite)
+        rows = transplant(plan, provenance_of(args.source), args.out, args.overwrite)
     table = [[row.layer, show(row.shape), row.origin] for row in rows]
     console.print_table([["Layer", "Weights", "Origin"], *table], words=3)
     print(f"Wrote {args.out}")

@@ -11,6 +11,7 @@ from .parts import part_named
 # Places and SUN file classes under their first letter, as in a/abbey and b/bakery/shop.
 _LETTER = re.compile(r"^/?[a-z]/")
 _UNDER_LETTER = re.compile(r"(?:^|/)([a-z])/(\1.*)")
+_SYNSET = re.compile(r"n[0-9]{8}\b")  # ImageNet's folders, which its lists follow with words
 _COUNTER = re.compile(r"^[0-9]+[\s,;:]+|[\s,;]+[0-9]+$")
 
 
@@ -63,32 +64,41 @@ def shown_by_paths(
     return shown if len(set(named)) == len(named) else {}
 
 
-def _numbering(classes: Sequence[str]) -> dict[str, int]:
+def _loosely(name: str) -> str:
+    """Places365's folders are also distributed with 'bakery/shop' spelled 'bakery-shop'."""
+    return re.sub(r"[\s_/-]+", " ", name.casefold())
+
+
+class _Numbering:
     """Each class's number, under its name and under the other spellings that mean only it."""
-    numbers: dict[str, int] = {}
-    # Places365's folders are also distributed with 'bakery/shop' spelled 'bakery-shop'.
-    for respelled in (
-        [_COUNTER.sub("", name) for name in classes],
-        [name.replace("/", "-") for name in classes],
-    ):
-        counts = Counter(respelled)
-        numbers |= {name: number for number, name in enumerate(respelled) if counts[name] == 1}
-    return numbers | {name: number for number, name in enumerate(classes)}
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._exact = {name: number for number, name in enumerate(classes)}
+        self._loose: dict[str, set[int]] = defaultdict(set)
+        for number, name in enumerate(classes):
+            synset = _SYNSET.match(name)
+            for spelling in (name, _COUNTER.sub("", name), synset[0] if synset else name):
+                self._loose[_loosely(spelling)].add(number)
+
+    def get(self, name: str) -> int | None:
+        meant = self._loose.get(_loosely(name), ())
+        return self._exact.get(name, min(meant) if len(meant) == 1 else None)
 
 
 def numbers_of(names: Sequence[str], classes: Sequence[str], owner: object) -> list[int]:
     """The number that each name has in `classes`."""
-    known = _numbering(classes)
+    known = _Numbering(classes)
+    numbers = [known.get(name) for name in names]
     # A labels file reads the line '0 forest' as 'forest', but a folder keeps its whole name.
     plain = [_COUNTER.sub("", name) for name in names]
-    if not known.keys() & set(names) and set(plain) <= set(classes):
-        names = plain if len(set(plain)) == len(plain) else names
-    if unknown := [name for name in names if name not in known]:
+    if set(numbers) == {None} and set(plain) <= set(classes) and len(set(plain)) == len(plain):
+        numbers = [known.get(name) for name in plain]
+    if unknown := [name for name, number in zip(names, numbers) if number is None]:
         raise InputError(
             f"{owner} has classes that are not among the {len(classes)} known ones: "
             f"{some(unknown)}. The known ones are {some(classes, 5)}"
         )
-    return [known[name] for name in names]
+    return [number for number in numbers if number is not None]
 
 
 def same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
@@ -101,14 +111,14 @@ def same_classes(first: Sequence[str], second: Sequence[str]) -> bool:
 
 def class_finder(classes: Sequence[str]) -> Callable[[str], str | None]:
     """A function that finds which of `classes` a folder's path names, if any."""
-    known = _numbering(classes)
+    known = _Numbering(classes)
 
     def find(folder: str) -> str | None:
         steps = unicodedata.normalize("NFC", folder).split("/")
         for stop in range(len(steps), 0, -1):
             for start in range(stop):
-                if (name := "/".join(steps[start:stop])) in known:
-                    return classes[known[name]]
+                if (number := known.get("/".join(steps[start:stop]))) is not None:
+                    return classes[number]
         return None
 
     return find

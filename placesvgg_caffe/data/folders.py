@@ -1,6 +1,7 @@
 """Walking folders of photographs, and reading class folders."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from ..runtime.errors import InputError, some
 from .classes import class_name, folder_of
 from .images import is_heat_map, is_image
 from .imageset import ImageSet, Unlabelled, by_class_name
-from .parts import is_container, names_no_class
+from .parts import TRAIN, names_no_class, part_named
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 _OF_A_RUN = {*runs.ENTRIES, runs.DRAWN_SCENES, runs.DRAWN_TRANSFER}
@@ -124,7 +125,7 @@ def read_folders(folder: Path, known: Collection[str] = ()) -> ImageSet:
 def _is_under_letter(name: str) -> bool:
     """Places and SUN: a/abbey/x.jpg and b/bakery/shop/y.jpg."""
     letter, _, rest = name.partition("/")
-    return len(letter) == 1 and letter.islower() and "/" in rest
+    return len(letter) == 1 and letter.islower() and "/" in rest and rest[0].lower() == letter
 
 
 def _require_classes(folder: Path, names: list[str]) -> None:
@@ -140,16 +141,33 @@ def _require_classes(folder: Path, names: list[str]) -> None:
             "has no class folders. Put each image in a folder named after its class, or give a "
             "list file"
         )
-    if containers := [top for top in tops if is_container(top)]:
+    if odd := [top for top in tops if _is_no_class(top, children)]:
         raise InputError(
-            f"{folder} has {containers[0]}/ among {some(tops)}, so these do not look like classes. "
-            "Give the folder that holds the class folders, or rename it if it is a class"
+            f"{folder} has {odd[0]}/ among {some(tops)}, so these do not look like classes. Give "
+            f"the folder that holds the class folders, or move {odd[0]}/ away, or rename it if it "
+            "is a class"
         )
-    # Such as 2019/beach and 2020/beach. Classes may have subfolders too, but then have few.
+    # Such as fold1/beach and fold2/beach. Classes may have subfolders too, but then have few.
     shared = sorted(name for name in set.intersection(*children.values()) if not name.isdecimal())
-    if 1 < len(tops) <= len(shared) and "" not in shared:
+    are_counted = len({re.sub(r"\d", "", top) for top in tops}) == 1
+    could_be_classes = len(shared) >= (2 if are_counted else len(tops)) and "" not in shared
+    if len(tops) > 1 and could_be_classes:
         raise InputError(
             f"in {folder}, each of {some(tops)} holds {some(shared)}, so either could be the "
             "classes. Give one of those folders, name them train and val if they are a split, or "
             "give a list file"
         )
+
+
+def _is_no_class(top: str, children: dict[str, set[str]]) -> bool:
+    """By its name, or because it holds the other classes again, or a split that they lack."""
+    is_misnamed = names_no_class(top) and top.lower() not in ("train", "training", "unknown")
+    repeats_classes = len(children[top] & (children.keys() - {top})) > 1
+    with_split = [name for name, inside in children.items() if _are_a_split(inside)]
+    hides_split = top in with_split and len(with_split) < len(children)
+    return is_misnamed or repeats_classes or hides_split
+
+
+def _are_a_split(names: set[str]) -> bool:
+    roles = {part.role for part in map(part_named, names) if part}
+    return TRAIN in roles and len(roles) > 1

@@ -42,6 +42,10 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def is_held_out_by_us(self) -> bool:
+        return self.held_out is not None and self.held_out.names[:1] == self.names[:1]
+
     def path(self, index: int) -> Path:
         return self.root / self.names[index]
 
@@ -65,7 +69,7 @@ class ImageSet:
     def under(self, classes: list[str]) -> "ImageSet":
         """The same images, numbered as `classes` has it."""
         if self.classes is None or self.names_inferred:
-            numbers = numbers_by_paths(self.names, self.labels, classes, self.origin)
+            numbers = numbers_by_paths(self.names, self.labels, self.classes, classes, self.origin)
             labels = self.labels if numbers is None else numbers[self.labels]
             if (top := int(labels.max())) >= len(classes):
                 raise InputError(f"{self.origin} has label {top}, but only {len(classes)} names")
@@ -89,6 +93,9 @@ class ImageSet:
                 f"{self.origin} names its classes but {train.origin} only numbers them, so nothing "
                 "says which is which. Use names in both, or numbers in both"
             )
+        if train.self_numbered and self.classes is None and all(map(str.isdecimal, train.classes)):
+            names = [str(label) for label in self.labels.tolist()]
+            return by_class_name(self.origin, self.root, self.names, names).numbered_as(train)
         if train.self_numbered and self.named_by_folders().classes is None:
             raise InputError(
                 f"{train.origin} names its classes but {self.origin} only numbers them, so nothing "
@@ -167,11 +174,19 @@ def _sample(names: Sequence[str], labels: np.ndarray) -> tuple[list[str], list[i
 
 
 def numbers_by_paths(
-    names: Sequence[str], labels: np.ndarray, classes: Sequence[str], origin: Path
+    names: Sequence[str],
+    labels: np.ndarray,
+    inferred: Sequence[str] | None,
+    classes: Sequence[str],
+    origin: Path,
 ) -> np.ndarray | None:
-    """For images that have only numbers: what each number is in `classes`, going by their folders.
-    None means that the numbers stand as they are."""
-    shown = shown_by_paths(*_sample(names, labels), class_finder(classes))
+    """For images that have only numbers: what each number is in `classes`, going by their folders
+    or by the names `inferred` from their training list's. None means that the numbers stand."""
+    find = class_finder(classes)
+    shown = shown_by_paths(*_sample(names, labels), find)
+    if inferred and not any(shown.values()):
+        used = np.unique(labels).tolist()
+        shown = shown_by_paths([f"{inferred[label]}/" for label in used], used, find)
     number_of = {name: number for number, name in enumerate(classes)}
     moved = {
         label: name

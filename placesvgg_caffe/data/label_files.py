@@ -12,10 +12,12 @@ from ..runtime.files import MIB, read_text
 from ..runtime.outputs import write_text
 from .classes import class_name
 
-_NUMBER_LAST = re.compile(r'"?(?P<name>.*?[^\s,;"])"?[\s,;]+"?(?P<number>[0-9]{1,9})"?[\s,;]*')
+_NUMBER_LAST = re.compile(r'"?(?P<name>.*?[^\s,;:="])"?[\s,;:=]+"?(?P<number>[0-9]{1,9})"?[\s,;]*')
 _NUMBER_FIRST = re.compile(
-    r'"?(?P<number>[0-9]{1,9})"?(?:[.)]\s|[\s,;:])[\s,;:]*"?(?P<name>.*?[^\s,;"])[\s,;"]*'
+    r'"?(?P<number>[0-9]{1,9})"?(?:[.)]\s|\s+-\s|[\s,;:=])[\s,;:=]*'
+    r'"?(?P<name>.*?[^\s,;"])[\s,;"]*'
 )
+_NUMBER_COLUMN = re.compile(r"^[0-9]+[,;\t]|[,;\t][0-9.]+$")
 _HEADER = re.compile(
     r"(?:(?:class(?:es)?|labels?|categor(?:y|ies)|scenes?)[ _]?(?:names?|labels?)?|names?):?", re.I
 )
@@ -67,8 +69,7 @@ def _parse(text: str) -> _Names:
     matches = [[form.fullmatch(line) for line in lines] for form in (_NUMBER_LAST, _NUMBER_FIRST)]
     numbered = [rows for rows in matches if _look_numbered(rows)]
     if numbered:
-        # Where both forms fit, as in '0 forest 0', the one that fits more lines is meant.
-        return _from_numbered(lines, min(numbered, key=lambda rows: rows.count(None)))
+        return _from_numbered(lines, max(numbered, key=_likelihood))
     names = [class_name(_unquoted(line)) for line in lines]
     has_header = len(names) > 1 and _HEADER.fullmatch(names[0])
     return _Names(names[1:] if has_header else names)
@@ -87,11 +88,19 @@ def _look_numbered(rows: Sequence[re.Match[str] | None]) -> bool:
     return 2 * min(len(names), len(in_range)) > max(len(rows), 2)
 
 
+def _likelihood(rows: Sequence[re.Match[str] | None]) -> tuple[int, bool, bool]:
+    """Where both forms fit, as in '0 Class 1', the numbers are those that count the lines."""
+    numbers = [int(row["number"]) for row in rows if row]
+    return len(numbers), numbers == list(range(len(numbers))), min(numbers) == 0
+
+
 def _from_numbered(lines: Sequence[str], rows: Sequence[re.Match[str] | None]) -> _Names:
     first = next(index for index, row in enumerate(rows) if row)  # a header comes before it
     if bare := [line for line, row in zip(lines[first:], rows[first:]) if not row]:
         raise InputError(f"most lines have a number, but not: {some(bare, 4)}")
     names = _by_number([(int(row["number"]), class_name(row["name"])) for row in rows if row])
+    if all(map(_NUMBER_COLUMN.search, names)):
+        raise InputError(f"'{lines[-1]}' has more columns than a name and its number")
     if first and not names.from_zero and not re.search(r"[\s,;]", lines[0]):
         raise InputError(f"'{lines[0]}' could be a header or class 0. Number it or remove it")
     return names
@@ -121,6 +130,10 @@ def _from_literal(text: str) -> _Names:
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return _Names(map(class_name, value))
     if isinstance(value, dict):
+        value = value.get("id2label", value)  # a Hugging Face configuration
+    if isinstance(value, dict):
+        # Keras gives each class its synset and a word.
+        value = {k: " ".join(map(str, v)) if isinstance(v, list) else v for k, v in value.items()}
         for pairs in (list(value.items()), [(number, name) for name, number in value.items()]):
             if all(str(number).isdecimal() and isinstance(name, str) for number, name in pairs):
                 return _by_number([(int(number), class_name(name)) for number, name in pairs])

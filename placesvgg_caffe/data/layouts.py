@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from ..runtime.errors import InputError, some
@@ -54,7 +55,7 @@ def find_data_set(folder: Path, for_testing: bool = False) -> DataSet:
     return DataSet("class folders", images, left_out=other_folders(folder))
 
 
-def training_part_beside(path: Path) -> ImageSet | None:
+def training_part_beside(path: Path, root: Path | None) -> ImageSet | None:
     """The training set of the data set that a held-out folder or list belongs to, if any."""
     place = _held_out_part_at(path.resolve())
     if place is None:
@@ -64,7 +65,7 @@ def training_part_beside(path: Path) -> ImageSet | None:
     for train, other in _parts(siblings).items():
         if other.role == TRAIN and other.goes_with(part):
             with suppress(InputError):  # the held-out part can be read without it
-                return read_part(train)
+                return read_part(train, root=root)
     return None
 
 
@@ -103,10 +104,10 @@ def _parts(paths: Sequence[Path]) -> dict[Path, Part]:
     return {path: part for path, part in named.items() if part}
 
 
-def read_part(path: Path, known: Sequence[str] = ()) -> ImageSet:
+def read_part(path: Path, known: Sequence[str] = (), root: Path | None = None) -> ImageSet:
     if path.is_dir():
         return benchmarks.under_index_above(read_folders(path, known))
-    return read_list(path).named_by_folders()
+    return read_list(path, root).named_by_folders()
 
 
 def _training_part(parts: dict[Path, Part]) -> Path | None:
@@ -134,42 +135,57 @@ def _held_out_parts(parts: dict[Path, Part], train: Part, order: Sequence[str]) 
 
 def _from_parts(folder: Path, order: Sequence[str]) -> DataSet | None:
     """A data set whose folders or lists are named after their roles."""
-    present = image_folders(folder)
-    folders, lists = _parts(present), _parts(_lists_in(folder))
+    present, every_list = image_folders(folder), _lists_in(folder)
+    folders, lists = _parts(present), _parts(every_list)
     train_folder, train_list = _training_part(folders), _training_part(lists)
-    choices = []
-    if train_folder and has_class_folders(train_folder):
-        choices.append((train_folder, folders))
-    if train_list:
-        choices.append((train_list, lists))
+    is_labelled = train_folder is not None and has_class_folders(train_folder)
+    choices = [(train_folder, folders)] if train_folder and is_labelled else []
+    choices += [(train_list, lists)] if train_list else []
     # One side may be folders and the other a list, as where only val/ is flat.
     choices += [(train, folders | lists) for train, _ in choices]
-    read: dict[Path, ImageSet] = {}
+    read = cache(read_part)
     for train, parts in choices:
         for held_out in _held_out_parts(parts, parts[train], order):
-            read[train] = read.get(train) or read_part(train)
-            with suppress(Unlabelled):
-                test = read_part(held_out, read[train].classes or ()).numbered_as(read[train])
-                layout = f"{_shown(train)} beside {_shown(held_out)}"
-                unused = [path for path in present if path not in (train, held_out)]
-                left_out = unused if train.is_dir() and held_out.is_dir() else []
-                split = Split(read[train], test)
-                published_as = benchmarks.published_as(split.train)
-                return DataSet(layout, split.train, [split], left_out, published_as)
+            if test := _read_held_out(held_out, parts[held_out], read(train)):
+                return _with_split(train, held_out, Split(read(train), test), present)
     if train_folder and _is_training_set(train_folder, present, folders):
-        unused = [path for path in present if path != train_folder]
-        if has_class_folders(train_folder):
-            return DataSet(
-                f"class folders in {_shown(train_folder)}", read_part(train_folder), left_out=unused
-            )
-        if not train_list:
+        if is_labelled:
+            unused = [path for path in present if path != train_folder]
+            layout = f"class folders in {_shown(train_folder)}"
+            return DataSet(layout, read(train_folder), left_out=unused)
+        if not train_list and len(every_list) != 1:
             raise Unlabelled(
                 f"{train_folder} has no class folders, and there is no list of its images beside "
                 "it. Put each image in a folder named after its class, or add a train.txt"
             )
-    if train_list and (train_folder or not has_class_folders(folder)):
-        return DataSet(f"the list {train_list.name}", read_part(train_list))
-    return None
+        train_list = train_list or every_list[0]
+    elif has_class_folders(folder):
+        return None
+    return DataSet(f"the list {train_list.name}", read(train_list)) if train_list else None
+
+
+def _read_held_out(path: Path, part: Part, train: ImageSet) -> ImageSet | None:
+    """None if it has no labels, or is a test set that files all its images under a placeholder."""
+    try:
+        images = read_part(path, train.classes or ())
+    except Unlabelled:
+        return None
+    if part.role.startswith("test") and len(set(images.labels.tolist())) == 1 < len(images):
+        name = images.classes[images.labels[0]] if images.classes else "0"
+        if name.isdecimal() or name not in (train.classes or ()):
+            return None
+    return images.numbered_as(train)
+
+
+def _with_split(train: Path, held_out: Path, split: Split, present: list[Path]) -> DataSet:
+    unused = [path for path in present if path not in (train, held_out)]
+    return DataSet(
+        f"{_shown(train)} beside {_shown(held_out)}",
+        split.train,
+        [split],
+        left_out=unused if train.is_dir() and held_out.is_dir() else [],
+        published_as=benchmarks.published_as(split.train),
+    )
 
 
 def _shown(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ _EXTENSION = "|".join(map(re.escape, EXTENSIONS))
 _NUMBERED = re.compile(r"(.*[^\s,;])[\s,;]+([^\s,;]+)")
 _NAMED = re.compile(rf'(.*(?:{_EXTENSION})"?)[\s,;]+(.+)', re.I)
 _INDEX = re.compile(r'"?([0-9]+)"?[\s,;]+')
+_PLACEHOLDER = re.compile(r"[\s,;]-1$")
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{1,3}\b|[\s,;]\"?-?\d+\"?$")
 _NUMBER = re.compile(r'"?\+?([0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)"?')
 _ANY_NUMBER = re.compile(r'"?[-+]?(?:[0-9.,]+(?:e[-+]?[0-9]+)?|nan|inf)"?', re.I)
@@ -44,6 +46,8 @@ def read_list(path: Path, root: Path | None = None) -> ImageSet:
         raise InputError(f"list {path} names no images. Each line must be 'path label'")
     if all(map(_ends_in_image, entries)):
         return _by_folder(path, root, lines)
+    if all(_PLACEHOLDER.search(line) for line in entries) and len(entries) > 1:
+        raise Unlabelled(f"{path} gives every image the label -1")
     sample = entries[:: len(entries) // _SAMPLE + 1]
     if 2 * sum(map(_has_class_name, sample)) > len(sample):
         return _by_name(path, root, lines)
@@ -73,7 +77,9 @@ def _without_index(path: Path, root: Path | None, lines: list[str]) -> list[str]
             return lines
         numbers.append(int(found[1]))
         rests.append(line[found.end() :])
-    if not numbers or len(set(numbers)) < len(numbers):
+    # Shuffled tables keep an index unique, and joined ones start it again.
+    steps = sum(after == before + 1 for before, after in pairwise(numbers))
+    if not numbers or (len(set(numbers)) < len(numbers) and 2 * steps < len(numbers)):
         return lines
     # With nothing after the path, the numbers are labels unless they plainly count.
     counts = len(numbers) > 1 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
@@ -162,6 +168,13 @@ def _by_name(path: Path, root: Path | None, lines: list[str]) -> ImageSet:
         owners.append(class_name(_unquoted(entry[2])))
     if all(map(names_no_class, set(owners))):
         raise Unlabelled(f"{path} gives each image a split, such as '{owners[0]}', but no class")
+    spellings: dict[str, str] = {}
+    for owner in sorted(set(owners)):
+        if spellings.setdefault(owner.casefold(), owner) != owner and len(owner) > 1:
+            raise InputError(
+                f"{path} has both '{spellings[owner.casefold()]}' and '{owner}'. Spell them alike, "
+                "or tell them apart by more than their capitals"
+            )
     return by_class_name(path, root or find_root(path, names[:_SAMPLE]), names, owners)
 
 
@@ -179,7 +192,7 @@ def _by_folder(path: Path, root: Path | None, lines: list[str]) -> ImageSet:
     names = [_clean(line) for line in lines if line]
     root = root or find_root(path, names[:_SAMPLE])
     first = next(number for number, line in enumerate(lines, 1) if line)
-    if _INDEX.match(names[0]) and not holds(root, names[:1]):
+    if (_INDEX.match(names[0]) or re.search(r"[,;\t]", names[0])) and not holds(root, names[:1]):
         raise InputError(f"{path}, line {first}: the label comes first; write 'path label'")
     classes = classes_of_folders(set(map(folder_of, names)))
     if all(not name or names_no_class(name) for name in classes.values()):

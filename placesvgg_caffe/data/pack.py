@@ -30,6 +30,7 @@ from .imageset import ImageSet
 from .label_files import write_classes
 
 _CHUNK_BYTES = 4 << 20
+_SAMPLE = 100  # images by which weights can tell that they were trained on a folder
 _LOOK_FURTHER = 2000  # images read after a bad one, so that one message can name several
 
 # Another tool's database may be the only copy of its images.
@@ -68,7 +69,8 @@ class _Chunk:
 
 
 def pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
-    if target.is_dir() and set(os.listdir(target)) - set(records.KNOWN_FILES):
+    held = set(os.listdir(target)) if target.is_dir() else set()
+    if held - {*records.KNOWN_FILES, ".DS_Store"}:
         raise InputError(f"{target} exists and holds more than a database. Choose another name")
     with claimed(target, _DATABASE, options.overwrite):
         return _pack(source, target, options)
@@ -100,13 +102,22 @@ def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
             "checksum": whole.checksum,
             "label_counts": dict(zip(labels.tolist(), counts.tolist())),
         }
+        summary["sample"] = _marks(source.take(range(0, len(source), len(source) // _SAMPLE + 1)))
         if source.held_out:
-            summary["held_out"] = sorted(
-                map(mark_of, filter(os.path.isfile, source.held_out.paths()))
-            )
+            summary["held_out"] = _marks(source.held_out)
+        if source.names_inferred:
+            summary["names_inferred"] = True
         write_json(folder / records.SUMMARY_FILE, summary)
         move(folder / "partial", folder / DATA_FILE)
     return Packed(len(whole.labels), per_channel(mean), whole.problems)
+
+
+def _marks(source: ImageSet) -> list[str]:
+    return sorted(
+        mark_of(path)
+        for path in source.paths()
+        if os.access(path, os.R_OK) and os.path.isfile(path)
+    )
 
 
 def pack_without(source: records.Records, left_out: Collection[int], target: Path) -> None:

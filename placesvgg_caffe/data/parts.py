@@ -9,14 +9,15 @@ HELD_OUT = ("val", "valid", "validation", "dev", "eval", "holdout", "test", "tes
 
 _ROLES = {
     **{role: role for role in HELD_OUT},
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("validate", "validating"), "validation"),
+    **dict.fromkeys(("train", "training", "trn"), TRAIN),
+    **dict.fromkeys(("validate", "validating", "vld"), "validation"),
+    "tst": "test",
     **dict.fromkeys(("evaluate", "evaluation"), "eval"),
     **dict.fromkeys(("pred", "predict", "prediction", "predictions", "inference"), UNLABELLED),
     **dict.fromkeys(("unlabelled", "unlabeled", "submission"), UNLABELLED),
 }
-_CONTAINERS = ("images", "image", "imgs", "img", "jpegimages")
-_FILLERS = (*_CONTAINERS, "dataset", "set", "data", "split", "dir", "folder", "list", "labels")
+_CONTAINERS = ("images", "image", "imgs", "img", "jpegimages", "dataset", "data")
+_FILLERS = (*_CONTAINERS, "set", "split", "dir", "folder", "list", "labels")
 _JOINED = re.compile(rf"({'|'.join(_ROLES)})({'|'.join(_FILLERS)})")
 
 
@@ -39,7 +40,7 @@ def part_named(name: str) -> Part | None:
     return Part(roles[0], " ".join(rest))
 
 
-def is_container(name: str) -> bool:
+def _is_container(name: str) -> bool:
     """Whether a folder's name says only that it holds images, so that it cannot be a class."""
     return name.lower() in _CONTAINERS
 
@@ -48,4 +49,4 @@ def names_no_class(name: str) -> bool:
     """For a folder that stands alone, as in test/unknown/ and seg_pred/seg_pred/."""
     part = part_named(name)
     is_split = part is not None and (not part.subject or part.role == UNLABELLED)
-    return is_split or is_container(name) or name.lower() == "unknown"
+    return is_split or _is_container(name) or name.lower() == "unknown"

@@ -20,19 +20,17 @@ SUMMARY_FILE = "pack.json"
 SKIPPED_FILE = "skipped.txt"
 KNOWN_FILES = (DATA_FILE, "lock.mdb", MEAN_FILE, LABELS_FILE, SUMMARY_FILE, SKIPPED_FILE)
 
-# A database within these is read whole to tell it from others. A larger one is sampled.
 _WHOLE_BYTES, _WHOLE_RECORDS = 256 * MIB, 10_000
-_SAMPLE = 256
+_SAMPLE = 256  # records that tell a larger database from others
 
 
 class Records:
-    names_inferred = False
-
     def __init__(self, path: Path) -> None:
         self.database = open_database(path)
         self.origin = path.parent if path.name == DATA_FILE else path
         names = self.origin / LABELS_FILE
         self.classes = read_classes(names) if names.exists() else None
+        self.names_inferred = bool(self.classes and self.summary().get("names_inferred"))
         self.self_numbered = self.classes is not None and self.classes == in_order(self.classes)
 
     def __len__(self) -> int:
@@ -59,18 +57,26 @@ class Records:
         key, datum = self.database.read(index)
         return key.partition("_")[2], datum.label
 
+    def held_out_marks(self) -> list[str]:
+        """The marks of its images, if it is the held-out part of a split that we made."""
+        marks = self.summary().get("held_out", [])
+        return marks if len(marks) == len(self) else []
+
     def is_of_another_split(self, held_out: Collection[str]) -> bool:
         """Whether this was held out from the same folder as `held_out`, after that had changed."""
-        summary = self.summary()
-        ours = set(summary.get("held_out", ()))
-        is_held_out_part = len(summary.get("held_out", ())) == len(self)
-        return is_held_out_part and bool(ours & set(held_out)) and not ours <= set(held_out)
+        ours = set(self.held_out_marks())
+        return bool(ours & set(held_out)) and not ours <= set(held_out)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether reading all of it takes no time worth saving."""
+        size = (self.origin / DATA_FILE).stat().st_size
+        return len(self) <= _WHOLE_RECORDS and size <= _WHOLE_BYTES
 
     def identity(self) -> str:
         """The same for the same images, labels and order, wherever they lie."""
         file = self.origin.resolve() / DATA_FILE
-        is_small = len(self) <= _WHOLE_RECORDS and file.stat().st_size <= _WHOLE_BYTES
-        if is_small:
+        if self.is_small:
             return _content(file, version(file), len(self))
         # Our own checksum covers what the sample misses.
         return f"{_content(file, version(file), _SAMPLE)}-{self.summary().get('checksum', '')}"

@@ -23,7 +23,9 @@ HeldOut = Callable[[ImageSet], Sequence[int]]
 log = logging.getLogger(__name__)
 
 
-def open_data_set(path: Path, root: Path | None = None, for_testing: bool = False) -> DataSet:
+def open_data_set(
+    path: Path, root: Path | None = None, for_testing: bool = False, keeps_copies: bool = False
+) -> DataSet:
     """A folder in any layout, or a list. Says what it found."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
@@ -31,23 +33,24 @@ def open_data_set(path: Path, root: Path | None = None, for_testing: bool = Fals
         raise InputError(f"--root goes with a list file, but {path} is a folder")
     if published := benchmarks.read_list_of(path, root):
         data = DataSet("a list", published)
-    elif train := training_part_beside(path):
-        data = _held_out_part(path, root, train)
+    elif train := training_part_beside(path, root):
+        data = _held_out_part(path, root, train, keeps_copies)
     elif path.is_dir():
         data = find_data_set(path, for_testing)
     else:
-        data = DataSet("a list", read_list(path, root))
+        data = DataSet("a list", read_list(path, root).named_by_folders())
     log.info(f"{path}: {data.layout}")
     if data.left_out:
         log.info(f"Left out: {some(data.left_out)}")
     return data
 
 
-def _held_out_part(path: Path, root: Path | None, train: ImageSet) -> DataSet:
+def _held_out_part(path: Path, root: Path | None, train: ImageSet, keeps_copies: bool) -> DataSet:
     """val/ or val.txt means by itself what it means as a part of its data set."""
     images = read_part(path, train.classes or ()) if path.is_dir() else read_list(path, root)
     split = Split(train.locate()[0], images.numbered_as(train).locate()[0])
-    split = without_copies(split, published=bool(benchmarks.published_as(train)))
+    if not keeps_copies:
+        split = without_copies(split, published=bool(benchmarks.published_as(train)))
     kind = "class folders" if path.is_dir() else "a list"
     return DataSet(f"{kind}, held out from {train.origin.name}", split.test)
 
@@ -74,10 +77,14 @@ def announce(images: ImageSet, title: str = "images") -> None:
 
 
 def read_images(
-    path: Path, root: Path | None = None, split: str | None = None, held_out: HeldOut | None = None
+    path: Path,
+    root: Path | None = None,
+    split: str | None = None,
+    held_out: HeldOut | None = None,
+    keeps_copies: bool = False,
 ) -> ImageSet:
     """A list file, class folders, or the `split` of a data set, numbered as its training set is."""
-    data = open_data_set(path, root)
+    data = open_data_set(path, root, keeps_copies=keeps_copies)
     if split == "train" and data.splits:
         images = data.images
     elif split:
@@ -98,13 +105,14 @@ def open_source(
     held_out: HeldOut | None = None,
     labelled: bool = True,
 ) -> Source:
-    """Unless `labelled`, a folder of photographs in no class will do; they get the label -1."""
+    """Unless `labelled`, no figure will come of it. Then a folder of photographs in no class will
+    do, which get the label -1, and a folder that is named by itself keeps all its images."""
     if is_database(path) or path.name == DATA_FILE:
         if root or split:
             raise InputError(f"{path} is a database, which takes neither --root nor --split")
         return Records(path)
     try:
-        return read_images(path, root, split, held_out).present()
+        return read_images(path, root, split, held_out, keeps_copies=not labelled).present()
     except Unlabelled:
         if labelled or split or not path.is_dir():
             raise

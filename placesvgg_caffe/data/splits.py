@@ -47,8 +47,9 @@ def without_copies(split: Split, published: bool = False) -> Split:
     return split if published else replace(split, test=split.test.without(copies))
 
 
-def divide(images: ImageSet, held_out: Sequence[int] | np.ndarray) -> Split:
-    return Split(images.without(held_out), images.take(held_out))
+def divide(images: ImageSet, positions: Sequence[int]) -> Split:
+    test = images.take(positions)
+    return Split(*(replace(part, held_out=test) for part in (images.without(positions), test)))
 
 
 def _shuffled_classes(images: ImageSet, seed: int) -> list[tuple[list[int], int]]:
@@ -67,8 +68,7 @@ def _divide_by_chance(images: ImageSet, held_out: set[int]) -> Split:
         raise InputError(
             f"{images.origin} has one distinct image per class, which leaves none to validate on"
         )
-    split = divide(images, sorted(held_out))
-    return Split(*(replace(part, held_out=split.test) for part in (split.train, split.test)))
+    return divide(images, sorted(held_out))
 
 
 def hold_out(images: ImageSet) -> Split:
@@ -92,8 +92,19 @@ def hold_out(images: ImageSet) -> Split:
     return _divide_by_chance(images, held_out)
 
 
+def drawn_by_seed(images: ImageSet, seed: int) -> list[int]:
+    """The positions that a run of format 1 held out."""
+    classes = _shuffled_classes(images, seed)
+    return sorted(index for members, share in classes for index in members[:share])
+
+
 def hold_out_by_seed(images: ImageSet, seed: int) -> Split:
     """The split of a run of format 1, whose training set must not change."""
-    classes = _shuffled_classes(images, seed)
-    held_out = {index for members, share in classes for index in members[:share]}
-    return without_copies(_divide_by_chance(images, held_out))
+    split = _divide_by_chance(images, set(drawn_by_seed(images, seed)))
+    try:
+        return without_copies(split)
+    except InputError:
+        raise InputError(
+            f"most of the images that this run holds out from {images.origin} are copies of its "
+            "training images. Choose another --out: a new run keeps copies on one side"
+        ) from None

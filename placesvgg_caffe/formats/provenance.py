@@ -39,7 +39,9 @@ class Provenance:
     size: Size | None = None
     crop: Size | None = None  # (0, 0) if the net saw whole images
     classes: list[str] | None = None
+    names_inferred: bool = False  # from the folders in a numbered list's paths
     held_out: list[str] = field(default_factory=list)  # if we split its data: these images' marks
+    sample: list[str] = field(default_factory=list)  # the marks of some of its training images
     lineage: Lineage | None = None
     identity: str | None = None  # only our own records have one
 

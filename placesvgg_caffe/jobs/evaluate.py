@@ -11,13 +11,13 @@ import numpy as np
 from ..data.classes import class_finder, folder_of, numbers_of
 from ..data.copies import marked
 from ..data.imageset import ImageSet, numbers_by_paths
-from ..data.records import Records
 from ..data.sources import Source
 from ..data.views import centre_index
 from ..formats.arrays import append_rows, begin_npy
 from ..model.model import Model
 from ..runtime.errors import InputError
 from ..runtime.outputs import writing
+from .opening import refuse_trained_images
 from .scoring import Sweep, protocol, sweep
 
 _PLACES205 = 205  # its index is not in sorted order
@@ -64,13 +64,13 @@ def _by_names(source: Source, names: list[str], classes: list[str]) -> np.ndarra
 
 def _by_paths(source: Source, classes: list[str]) -> np.ndarray | None:
     if isinstance(source, ImageSet):
-        return numbers_by_paths(source.names, source.labels, classes, source.origin)
+        return numbers_by_paths(source.names, source.labels, source.classes, classes, source.origin)
     # A database keeps its paths in its keys. Look at a few before reading them all.
     first = (source.file_name(index) for index in range(min(len(source), 20)))
-    if not any(map(class_finder(classes), map(folder_of, first))):
+    if not source.classes and not any(map(class_finder(classes), map(folder_of, first))):
         return None
     paths, labels = zip(*map(source.entry, range(len(source))))
-    return numbers_by_paths(paths, np.array(labels), classes, source.origin)
+    return numbers_by_paths(paths, np.array(labels), source.classes, classes, source.origin)
 
 
 def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -> np.ndarray:
@@ -83,14 +83,10 @@ def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -
 
 def _mind_trained_images(model: Model, source: Source) -> None:
     """Weights know the held-out images of a folder that we split for them."""
+    refuse_trained_images(model, source)
     held_out = model.provenance.held_out
-    if isinstance(source, Records):
-        if source.is_of_another_split(held_out):
-            raise InputError(
-                f"{source.origin} was split off after its folder had changed, so it may hold "
-                f"images that {model.weights_path} was trained on. Give the folder and --split val"
-            )
-    elif held_out and 0 < (count := len(marked(source, held_out))) < len(source):
+    count = len(marked(source, held_out)) if held_out and isinstance(source, ImageSet) else 0
+    if 0 < count < len(source):
         log.warning(
             f"These are not all new images: the weights were trained on this folder, less "
             f"{count:,} that were held out. Add --split val to score those alone"

@@ -1,26 +1,46 @@
 """Opening a model with all that is known about its weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..data.copies import marked
 from ..data.imageset import ImageSet
+from ..data.label_files import read_classes
 from ..data.records import Records
-from ..formats.database import is_database
+from ..data.sources import Source
 from ..formats.provenance import Provenance, read_provenance
+from ..formats.solverstate import classes_beside
 from ..model.meaning import Stated
 from ..model.model import Model, PathName
 from ..options import Compute
+from ..runtime.errors import InputError
 from ..runtime.runs import run_holding
+
+if TYPE_CHECKING:
+    from .run.folder import RunFolder
+
+
+def _run_of(weights: Path) -> "RunFolder | None":
+    """Either spelling may leave the run: snapshots/ can be a link, and so can the weights."""
+    folder = run_holding(weights) or run_holding(weights.resolve())
+    if folder is None:
+        return None
+    from .run.index import read_run
+
+    return read_run(folder, briefly=True)
 
 
 def provenance_of(weights: Path) -> Provenance:
-    """The weights' own record or, in a run of format 1, what the run knows of them."""
+    """The weights' own record or, without one, what their run or the names beside them say."""
     found = read_provenance(weights)
-    if found.identity is None and (folder := run_holding(weights.resolve())):
-        from .run.index import provenance_in, read_run
+    if found.identity is None and (run := _run_of(weights)):
+        from .run.index import provenance_in
 
-        return provenance_in(read_run(folder), weights)
+        found = provenance_in(run, weights)
+    if not found.classes and classes_beside(weights).exists():
+        return replace(found, classes=read_classes(classes_beside(weights)))
     return found
 
 
@@ -32,12 +52,28 @@ def held_out_by(model: Model, images: ImageSet) -> Sequence[int]:
     """The positions of the images that were held out when these weights were trained."""
     if model.provenance.held_out:
         return marked(images, model.provenance.held_out)
-    folder = run_holding(model.weights_path.resolve())
-    if not folder or not is_database(folder / "data/val_lmdb"):
+    run = _run_of(model.weights_path)
+    if run is None:
         return []
-    records = Records(folder / "data/val_lmdb")
-    names = {records.file_name(index) for index in range(len(records))}
-    return [index for index, name in enumerate(images.names) if name in names]
+    from .run import format1
+
+    return format1.held_out(run, images)
+
+
+def refuse_trained_images(model: Model, source: Source) -> None:
+    """For images that we held out ourselves, though not when these weights were trained."""
+    record = model.provenance
+    if isinstance(source, Records):
+        is_trained = bool(set(source.held_out_marks()) & set(record.sample))
+        is_trained = is_trained or source.is_of_another_split(record.held_out)
+    else:
+        is_trained = source.is_held_out_by_us and bool(marked(source, record.sample))
+    if is_trained:
+        raise InputError(
+            f"the fifth that was held out from {source.origin} may hold images that "
+            f"{model.weights_path} was trained on, because its training split the folder "
+            "otherwise or not at all. Validate on the images that it did hold out, or on new ones"
+        )
 
 
 def load_model(

@@ -41,7 +41,9 @@ def preparation_of(run: RunInputs) -> Provenance:
         size=feed.common_size(),
         crop=(crop, crop) if crop else feed.common_size(),
         classes=feed.source.classes,
+        names_inferred=feed.source.names_inferred,
         held_out=summary.get("held_out", []),
+        sample=summary.get("sample", []),
     )
 
 

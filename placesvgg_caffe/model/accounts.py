@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import same_classes
+from ..data.classes import class_finder, same_classes
 from ..data.views import Size
 from ..formats.mean import from_values, per_channel, read_mean
 from ..formats.provenance import Provenance
@@ -28,7 +28,10 @@ class Account:
         return replace(other, **said)
 
 
-def _agree(key: str, first: Any, second: Any) -> bool:
+def _agree(key: str, first: Any, second: Any, exactly: bool) -> bool:
+    if key == "mean" and exactly:
+        fit = first.shape[:2] == second.shape[:2] or (1, 1) in (first.shape[:2], second.shape[:2])
+        return fit and np.allclose(first, second, atol=0.01)
     if key == "mean":
         if first.shape != second.shape:
             first, second = np.array(per_channel(first)), np.array(per_channel(second))
@@ -51,18 +54,30 @@ def _shown(key: str, value: Any, other: Any) -> str:
     return f"the scale {value:g}" if key == "scale" else f"images of {show(value)}"
 
 
-def disagreements(first: Account, second: Account) -> dict[str, tuple[str, str]]:
+def disagreements(
+    first: Account, second: Account, exactly: bool = False
+) -> dict[str, tuple[str, str]]:
     """Each key on which both speak and differ, with what each of them says."""
     found = {}
     for key, ours in vars(first).items():
         theirs = getattr(second, key)
-        if ours is not None and theirs is not None and not _agree(key, ours, theirs):
+        if ours is not None and theirs is not None and not _agree(key, ours, theirs, exactly):
             found[key] = _shown(key, ours, theirs), _shown(key, theirs, ours)
     return found
 
 
-def account_of(trained: Provenance) -> Account:
-    return Account(trained.mean, trained.scale, trained.size, trained.classes)
+def account_of(trained: Provenance, beside: Account) -> Account:
+    """Names that were only inferred from paths give way to a wholly different set of names."""
+    classes = trained.classes
+    if trained.names_inferred and classes and beside.classes:
+        classes = classes if any(map(class_finder(beside.classes), classes)) else None
+    return Account(trained.mean, trained.scale, trained.size, classes)
+
+
+def contradictions(trained: Provenance, deploy: Path) -> dict[str, tuple[str, str]]:
+    """Where the .json beside a deploy file differs from a training."""
+    beside = sidecar_account(deploy)
+    return disagreements(account_of(trained, beside), beside)
 
 
 def sidecar_account(deploy: Path) -> Account:

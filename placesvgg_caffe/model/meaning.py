@@ -17,10 +17,9 @@ from ..data.views import Size
 from ..formats.mean import from_values, parse_mean, read_mean, require_pixel_range
 from ..formats.provenance import Provenance
 from ..formats.shapes import show
-from ..formats.solverstate import classes_beside
 from ..runtime.errors import InputError, some
 from ..runtime.generated import was_generated
-from .accounts import Account, disagreements, sidecar_account
+from .accounts import Account, account_of, disagreements, sidecar_account
 from .preprocessing import read_preprocessing, sidecar_of
 
 SIZE_LIMIT = 4096
@@ -54,10 +53,11 @@ class Ends:
     channels: int
     crop: Size
     outputs: int | None  # None unless they are class scores
+    gain: float  # by which it scales its input itself, where the training net did not
 
 
-def _trained_account(trained: Provenance, weights: Path, ends: Ends) -> Account:
-    mean, size, classes = trained.mean, trained.size, trained.classes
+def _trained_account(trained: Provenance, beside: Account, weights: Path, ends: Ends) -> Account:
+    mean, scale, size = trained.mean, trained.scale, trained.size
     if trained.mean_file and (file := _find_mean_file(trained.mean_file, weights)):
         log.info(f"{weights} names the mean {trained.mean_file}, which is taken to be {file}")
         mean = read_mean(file)
@@ -65,9 +65,9 @@ def _trained_account(trained: Provenance, weights: Path, ends: Ends) -> Account:
         size = ends.crop
     elif trained.crop != ends.crop:  # the deploy net was given another input on purpose
         size = None
-    if not classes and classes_beside(weights).exists():
-        classes = read_classes(classes_beside(weights))
-    return Account(mean, trained.scale, size, classes)
+    if scale not in (None, 1) and ends.gain != 1:
+        scale = scale and scale / ends.gain
+    return Account(mean, scale, size, account_of(trained, beside).classes)
 
 
 def _find_mean_file(name: str, weights: Path) -> Path | None:
@@ -93,7 +93,8 @@ def _stated_account(stated: Stated, trained: Account, ends: Ends) -> Account:
 
 
 def settle(deploy: Path, weights: Path, record: Provenance, stated: Stated, ends: Ends) -> Meaning:
-    trained, beside = _trained_account(record, weights, ends), sidecar_account(deploy)
+    beside = sidecar_account(deploy)
+    trained = _trained_account(record, beside, weights, ends)
     given = _stated_account(stated, trained, ends)
     for key, (then, now) in disagreements(trained, beside).items():
         if getattr(given, key) is None:
@@ -102,7 +103,7 @@ def settle(deploy: Path, weights: Path, record: Provenance, stated: Stated, ends
                 "that the files belong together. If they do, remove or correct that file, or "
                 f"decide with {_FLAGS[key]}"
             )
-    for key, (then, now) in disagreements(trained.or_else(beside), given).items():
+    for key, (then, now) in disagreements(trained.or_else(beside), given, exactly=True).items():
         owner = sidecar_of(deploy) if getattr(trained, key) is None else weights
         log.warning(f"{_FLAGS[key]} overrides {then} ({owner}) with {now}")
     known = given.or_else(trained).or_else(beside)

@@ -18,7 +18,7 @@ from ..formats.shapes import show
 from ..formats.weights import load_complete, read_weights
 from ..net.inference import for_inference
 from ..net.scores import find_scores, is_vector
-from ..net.wiring import compare_wiring
+from ..net.wiring import added_gain, compare_wiring
 from ..options import Compute
 from ..runtime.errors import InputError, some
 from .meaning import Ends, Stated, settle
@@ -60,13 +60,13 @@ class Model:
         self.class_count = prod(self.graph.shapes[self.output][1:])
         stored = read_weights(weights)
         self.weights = load_complete(self.graph, weights, stored).copied
-        hidden = compare_wiring(self.graph, stored, provenance.layers(), str(weights))
+        trained_net = provenance.layers()
+        hidden = compare_wiring(self.graph, stored, trained_net, str(weights))
         self._require_statistics()
         self._not_a_classifier = self._why_not_a_classifier(hidden)
         outputs = None if self._not_a_classifier else self.class_count
-        meaning = settle(
-            deploy, weights, provenance, stated, Ends(self.channels, self.crop, outputs)
-        )
+        ends = Ends(self.channels, self.crop, outputs, added_gain(self.graph, trained_net))
+        meaning = settle(deploy, weights, provenance, stated, ends)
         self.mean, self.scale = meaning.mean, meaning.scale
         self.size, self.classes = meaning.size, meaning.classes
         self.slot = 0  # which of this machine's GPUs, in a job of several processes
@@ -85,7 +85,9 @@ class Model:
         shape, learned = self.graph.shapes[self.output], self.graph.up_to(self.output).learned
         if not is_vector(shape):
             return f"{self.graph.origin} ends in a {show(shape[1:])} blob, not in class scores"
-        if self.scores.divisor is None and learned and learned[-1].name in hidden:
+        names = self.provenance.classes
+        is_unconvincing = self.scores.divisor is None or (names and len(names) != self.class_count)
+        if is_unconvincing and learned and learned[-1].name in hidden:
             return (
                 f"{self.graph.origin} is cut off at {learned[-1].name}, before the class scores "
                 f"of {self.weights_path}. It serves 'features' and 'transfer'"

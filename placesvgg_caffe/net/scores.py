@@ -38,6 +38,7 @@ def find_scores(graph: Graph) -> Scores:
     ]
     heads = [blob for blob in softmaxed if not _is_gate(graph, blob, probabilities)]
     outputs = [blob for blob in shapes if blob in graph.outputs] or list(shapes)
+    heads = [blob for blob in heads if not _is_side_branch(graph, blob, outputs)]
     candidates = heads or outputs
 
     def rank(blob: str) -> tuple[int, bool, bool, int]:
@@ -70,7 +71,7 @@ def _passed_on(layer: Layer, inputs: list[_Probabilities | None]) -> _Probabilit
         return None
     first, spec = known[0], layer.spec
     averages = layer.type == "Pooling" and choice(spec.pooling_param, "pool") == "AVE"
-    if layer.type in _RESHAPING or averages:
+    if layer.type in (*_RESHAPING, "ReLU") or averages:
         return first
     if layer.type == "Power" and (spec.power_param.power, spec.power_param.shift) == (1, 0):
         return replace(first, total=first.total * spec.power_param.scale)
@@ -95,6 +96,17 @@ def _is_gate(graph: Graph, blob: str, probabilities: dict[str, _Probabilities]) 
     return False
 
 
+def _is_side_branch(graph: Graph, blob: str, outputs: list[str]) -> bool:
+    """Whether the net goes on past this softmax, to scores that have none."""
+    below = graph.up_to(blob)
+    if "prob" in below.shapes:
+        return False
+    others = (graph.up_to(output) for output in outputs)
+    return any(
+        len(other.learned) > len(below.learned) and blob not in other.shapes for other in others
+    )
+
+
 def before_probabilities(graph: Graph, blob: str) -> Graph:
     """The layers up to `blob`, without those that only turn its scores into probabilities."""
     graph = graph.up_to(blob)
@@ -103,7 +115,7 @@ def before_probabilities(graph: Graph, blob: str) -> Graph:
     while len(layers[-1].bottoms) == 1:
         last = layers[-1]
         is_wrapping = last.type in (*_SQUASHING, *_RESHAPING)
-        is_rescaling = last.type == "Power" and last.tops[0] in probabilities
+        is_rescaling = last.type in ("Power", "ReLU") and last.tops[0] in probabilities
         if not (is_wrapping or is_rescaling) or not is_vector(last.inputs[0]):
             break
         layers.pop()

@@ -2,6 +2,7 @@
 compared, and a net may leave out auxiliary heads or its end."""
 
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 
 import numpy as np
 
@@ -72,3 +73,14 @@ def compare_wiring(
                 + "Give the deploy file that belongs to these weights"
             )
     return set().union(*feeders.values()) & set(deployed)
+
+
+def added_gain(graph: Graph, trained: Message | None) -> float:
+    """Some deploy files do with a Power layer what the data layer's scale did in training."""
+    known = {layer.name for layer in trained.layer} if trained else set()
+    gain = 1.0
+    for layer in takewhile(lambda layer: not layer.params, graph.layers):
+        param = layer.spec.power_param
+        if layer.type == "Power" and layer.name not in known and param.power == 1 and param.scale:
+            gain *= param.scale
+    return gain

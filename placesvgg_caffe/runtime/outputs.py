@@ -20,6 +20,8 @@ from .errors import InputError
 from .inputs import is_input, refuse_input, to_be_replaced
 from .locks import locked
 
+_DESCRIPTORS = (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
+
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +51,9 @@ def existing_parent(path: Path) -> Path:
 
 def _is_stream(path: Path) -> bool:
     """Such as /dev/null or a pipe, which must be written to and never replaced."""
-    return path.is_char_device() or path.is_fifo()
+    # Redirected with >>, /dev/stdout leads to a file of the user's.
+    is_appended = path.parent in _DESCRIPTORS and path.is_symlink() and not _is_vacant(path)
+    return path.is_char_device() or path.is_fifo() or is_appended
 
 
 def require_writable(path: Path) -> None:
@@ -145,7 +149,7 @@ def _building(path: Path) -> Iterator[Path]:
 def writing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
     """A file that takes its name when the block succeeds. `durable` also survives a power cut."""
     if _is_stream(path):
-        with path.open("wb") as file:
+        with path.open("ab") as file:
             yield file
         return
     with _building(path) as partial, partial.open("xb") as file:

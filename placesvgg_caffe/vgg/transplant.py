@@ -11,7 +11,7 @@ from ..formats import schema, wire
 from ..formats.fillers import lacks_filler
 from ..formats.graph import Graph, Layer, build_graph
 from ..formats.prototxt import read_net, render_layers
-from ..formats.provenance import identity_of, read_provenance
+from ..formats.provenance import Provenance, identity_of
 from ..formats.schema import Message
 from ..formats.shapes import Shape
 from ..formats.weights import Weights, encode, initialise, match, read_weights
@@ -68,12 +68,14 @@ class Transplant:
         return fingerprint(identity_of(self.source), params, drawn)
 
 
-def transplant(plan: Transplant, out: Path, overwrite: bool = False) -> list[Row]:
+def transplant(
+    plan: Transplant, record: Provenance, out: Path, overwrite: bool = False
+) -> list[Row]:
+    """`record` is the source's. It carries over, because the copied layers expect that input."""
     with claimed(out, _TRANSPLANT, overwrite):
         weights, rows = _assemble(plan)
-        # The copied layers expect the source's input, so its record carries over.
         record = replace(
-            read_provenance(plan.source),
+            record,
             net=render_layers(plan.graph.name, (layer.spec for layer in plan.graph.layers)),
             lineage=None,
             identity=plan.key(),

@@ -1,5 +1,6 @@
 """A class keeps its name and number."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from helpers import RUN_11, class_folders, edit, evaluation, model_of, results
 from hypothesis import given
 from hypothesis import strategies as st
 
-from placesvgg_caffe import InputError, read_weights, write_weights
-from placesvgg_caffe.data.classes import class_name
+from placesvgg_caffe import InputError, load_model, read_weights, write_weights
+from placesvgg_caffe.data.classes import class_name, numbers_of
 from placesvgg_caffe.data.label_files import read_classes, write_classes
 
 CLASSES = ["beach", "city", "forest"]
@@ -23,6 +24,10 @@ CLASSES = ["beach", "city", "forest"]
         "# my scenes\nbeach\ncity\nforest",
         "1 beach\n2 city\n3 forest",
         "1. beach\n2. city\n3. forest",
+        "0 - beach\n1 - city\n2 - forest",
+        "beach: 0\nforest: 2\ncity: 1",
+        "city=1\nbeach=0\nforest=2",
+        '{"id2label": {"0": "beach", "1": "city", "2": "forest"}, "size": 3}',
         "id,name\n1,beach\n2,city\n3,forest",
         "forest 3\nbeach 1\ncity 2",
         '["beach", "city", "forest"]',
@@ -50,6 +55,8 @@ def test_ways_of_writing_three_names(text):
         ("beach 0\ncity\nforest 2", "but not: city"),
         ("beach\ncity 1\nforest 2", "header or class 0"),
         ('["beach", "city",, "forest"]', "not valid"),
+        ("id,name,indoor\n0,beach,2\n1,city,1\n2,forest,0", "more columns"),
+        (",id,name\n0,0,beach\n1,1,city\n2,2,forest", "more columns"),
         ('{"classes": ["beach"]}', "list of names"),
     ],
 )
@@ -62,6 +69,8 @@ def test_a_file_that_would_shift_the_names_is_refused(text, cause):
 def test_names_that_repeat_or_end_in_numbers():
     for text, names in (
         ("crane 0\nswan 1\ncrane 2", ["crane", "swan", "crane"]),
+        ("0 Class 1\n1 Class 2", ["Class 1", "Class 2"]),
+        ('{"0": ["n01440764", "tench"]}', ["n01440764 tench"]),
         ("route 66\narea 51", ["route 66", "area 51"]),
     ):
         Path("labels").write_text(text)
@@ -136,3 +145,37 @@ def test_a_few_folders_on_many_unnamed_outputs_are_refused(cli, model):
     assert "3 names for 11 outputs" in cli(*evaluate, "val_db/labels.txt", status=1)
     Path("numbered").write_text("beach 0\ncity 1\nforest 2")
     cli(*evaluate, "numbered")
+
+
+def test_a_flat_list_has_the_names_of_its_training_list(cli, trained):
+    numbers = {"beach": 2, "city": 0, "forest": 1}
+    write_list("train.txt", numbers, "photos/train")
+    Path("flat").mkdir()
+    paths = sorted(Path("photos/val").glob("*/*"))
+    copies = [shutil.copyfile(path, f"flat/{n}.png") for n, path in enumerate(paths)]
+    Path("val.txt").write_text(
+        "".join(f"{c} {numbers[p.parent.name]}\n" for c, p in zip(copies, paths))
+    )
+    cli("pack", "val.txt", "db", "--size", 16)
+    for source in ("val.txt", "db"):
+        assert evaluation(cli, *trained, "--data", source)["top1"] == 100
+
+
+def test_weights_keep_the_names_that_their_lists_paths_showed(cli, workshop):
+    for split in ("train", "val"):
+        write_list("list", {"beach": 2, "city": 0, "forest": 1}, f"photos/{split}")
+        cli("pack", "list", f"{split}_db", "--size", 16, "--overwrite")
+    cli("train", "--solver", "solver.prototxt", "--weights", "init.caffemodel")
+    files = ("deploy.prototxt", "solver_iter_12.caffemodel")
+    assert load_model(*files).classes == ["city", "forest", "beach"]
+    stated = {"format": 1, "mean": [120], "classes": ["Stadt", "Wald", "Strand"]}
+    Path("deploy.json").write_text(json.dumps(stated))
+    assert load_model(*files).classes == stated["classes"]
+    Path("deploy.json").write_text(json.dumps(stated | {"classes": CLASSES}))
+    with pytest.raises(InputError, match="'city' as class 0"):
+        load_model(*files)
+
+
+def test_imagenets_folders_are_found_in_its_words():
+    words = ["n01440764 tench, Tinca tinca", "n01443537 goldfish"]
+    assert numbers_of(["n01443537", "n01440764"], words, "folders") == [1, 0]

@@ -111,3 +111,28 @@ def test_a_run_whose_net_was_edited_to_train_on_its_validation_set(cli, photos):
     cli(*RUN_11)
     edit("run/models/vgg11/train_val.prototxt", "train_lmdb", "val_lmdb")
     assert "3 of the run's validation images" in cli(*RUN_11, status=1)
+
+
+def test_weights_that_saw_a_whole_folder_are_not_validated_on_a_fifth_of_it(cli, trained):
+    fifth = ("--data", "photos/train", "--split", "val")
+    assert "was trained on" in cli("evaluate", *trained, *fifth, status=1)
+    assert "was trained on" in cli("reproduce", *trained, *fifth[:2], "--out", "run", status=1)
+    cli("pack", "photos/train", "val_db", "--split", "val", "--size", 16, "--overwrite")
+    assert "was trained on" in cli("evaluate", *trained, "--data", "val_db", status=1)
+    assert "3 of the 3 test images are used for both" in cli("check", "--solver", "solver.prototxt")
+
+
+def test_fine_tuning_on_the_same_folder_keeps_its_split(cli, photos):
+    cli(*RUN_11)
+    for number in range(8):
+        save_picture(Path(f"photos/beach/new{number}.png"), picture(number))
+    cli("reproduce", *model_of(), "--data", "photos", "--out", "tuned", "--stretch", 0.05)
+    assert names("tuned/data/val_lmdb") == names("run/data/val_lmdb")
+
+
+def test_lists_with_a_root_are_compared_too(cli, trained):
+    for name in ("train.txt", "val.txt"):
+        Path(name).write_text("beach/0.png 0\ncity/0.png 1\n")
+    listed = ("--data", "val.txt", "--root", "photos/train")
+    assert "2 of the 2 held-out" in cli("evaluate", *trained, *listed, status=1)
+    assert "2 x 16" in cli("features", *trained, *listed, "--out", "f.npz")

@@ -42,6 +42,7 @@ def found(split=None, path="set"):
         ("training_set", "test_set"),
         ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred/*"),
         ("train", "eval"),
+        ("trn", "vld", "tst"),
         ("TRAIN", "Validation", "Test"),
         ("TrainingSet", "testset"),
         ("Training Data", "Testing Data"),
@@ -73,6 +74,8 @@ def test_split_folders(places):
         ("Train", "test/unknown/*"),
         ("seg_train/seg_train", "seg_pred/seg_pred/*"),
         ("train", "inbox/*"),
+        ("train", "test/all/*"),
+        ("train", "test/1/*"),
     ],
     ids=" ".join,
 )
@@ -87,6 +90,7 @@ def test_class_folders_with_no_split_of_their_own(places):
     "places",
     [
         ("bus/*", "car/*", "train/*"),
+        ("a/user/*", "b/user/*", "c/user/*"),
         ("test_tube/*", "train_station/*"),
         ("beach/*", "train_station/platform/*", "train_station/hall/*"),
         tuple(f"{name}/{time}/*" for name in CLASSES for time in ("day", "night")),
@@ -105,7 +109,12 @@ def test_classes_that_only_look_like_something_else(places):
         (("pics/*", "annotations/a.txt"), "other files in annotations/"),
         (("images/*", "masks/*"), "do not look like classes"),
         (("train/*", "test/*"), "no class folders"),
-        (("fold1", "fold2"), "either could be the classes"),
+        (("fold1", "fold2", "fold3", "fold4"), "either could be the classes"),
+        (("dataset", "test/*"), "do not look like classes"),
+        ((".", "seg_pred/*"), "has seg_pred/ among"),
+        ((".", "test"), "has test/ among"),
+        ((".", "flowers"), "has flowers/ among"),
+        (("scenes/train", "scenes/val", "samples/*"), "has scenes/ among"),
         (("train", "prueba"), "could be a training set, or one class"),
         (("train1", "train2", "val"), "could be the training set"),
     ],
@@ -184,6 +193,11 @@ def test_flat_folders_with_one_list_of_names():
     Path("set/test.csv").write_text("image\n0.png\n")
     images = read_images(Path("set"))
     assert images.classes == ["0 sea", "living room", "zone 1"] and images.root == Path("set/train")
+    Path("set/test.csv").write_text("0.png,-1\n1.png,-1\n")
+    assert len(read_images(Path("set"))) == 3
+    Path("set/train.csv").write_text("0.png,sea\n1.png,Sea\n")
+    with pytest.raises(InputError, match="Spell them alike"):
+        read_images(Path("set"))
     Path("set/train.csv").write_text("0.png,sea,4\n")
     with pytest.raises(InputError, match="more than one column"):
         read_images(Path("set"))
@@ -212,3 +226,16 @@ def test_every_command_reads_the_same_layout(cli, model):
         assert "seg_train/ beside seg_test/" in said and "Left out: set/a/seg_pred" in said
         assert "in 3 classes: beach (5), city (5), forest (5)" in said
     assert "3 x 16" in cli("features", *model, "--data", "set/a/seg_pred", "--out", "f.npz")
+
+
+def test_a_held_out_part_may_spell_its_classes_otherwise():
+    class_folders(Path("set/train"), ["Living Room", "sea"], each=1)
+    class_folders(Path("set/test"), ["living_room", "SEA"], each=1, seed=1)
+    assert read_images(Path("set"), split="val").labels.tolist() == [1, 0]
+
+
+def test_numbered_folders_go_with_a_numbered_list():
+    class_folders(Path("set/train"), ["1", "2", "5"], each=1)
+    build("test/*")
+    Path("set/test.txt").write_text("0.png 5\n1.png 1\n")
+    assert read_images(Path("set"), split="val").labels.tolist() == [2, 0]

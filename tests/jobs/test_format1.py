@@ -4,6 +4,7 @@ It was edited and then finished: narrower layers in all nets, fewer snapshots, a
 training net another dropout and a scale of 1/32, which that release did not score with.
 """
 
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -104,3 +105,36 @@ def test_its_snapshot_resumes_by_hand_and_asks_for_what_it_cannot_know_alone(cli
     assert "--scale, --size are needed" in cli(*alone, "--mean", "93,74,128", status=1)
     assert "conv1_2" in cli(*alone, *model_of("vgg11")[:2], status=1)
     assert len(read_weights("w.caffemodel")) == 13
+
+
+def relink_snapshots():
+    shutil.move("run/snapshots", "disk")
+    Path("run/snapshots").symlink_to("../disk")
+
+
+CHANGES = {
+    "display": lambda: edit("run/solvers/vgg11.prototxt", "display: 1", "display: 5"),
+    "links lost": lambda: [path.unlink() for path in Path("run/models").glob("*/weights.*")],
+    "data removed": lambda: shutil.rmtree("run/data"),
+    "snapshots linked": relink_snapshots,
+    "class renamed": lambda: Path("photos/city").rename("photos/downtown"),
+    "mean cut off": lambda: os.truncate("run/data/train_lmdb/mean.binaryproto", 99),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_it_is_reused_after_a_change_that_leaves_the_weights_alone(cli, updates, change):
+    before = snapshots()
+    CHANGES[change]()
+    cli(*COMMAND)
+    assert updates.count == 0 and snapshots() == before
+
+
+@pytest.mark.parametrize("change", ["data removed", "snapshots linked"])
+def test_its_split_and_its_scale_are_still_known(cli, change):
+    held_out = [key.partition("_")[2] for key, *_ in records("val")]
+    CHANGES[change]()
+    data = ("--data", "photos", "--split", "val")
+    cli("features", *model_of("vgg13"), *data, "--out", "f.npz")
+    assert sorted(np.load("f.npz")["names"]) == sorted(held_out)
+    assert "trained with the scale 0.03125" in cli("evaluate", *model_of("vgg11"), *data, status=1)

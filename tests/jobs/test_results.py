@@ -93,6 +93,10 @@ def test_rows_stay_for_as_long_as_they_hold(cli):
     Path("photos").rename("renamed")
     assert "Running" not in cli(*RUN_11, "--data", "renamed")
     assert results() == first and "<th>other</th>" in page()
+    cli(*RUN_11, "--data", "renamed", "--precision", "fp32", "--stretch", 0.001)
+    assert not Path("run/results/vgg11/transfer_other.json").exists()
+    cli(*RUN_11, "--data", "renamed")
+    assert results() == first and Path("run/results/vgg11/transfer_other.json").exists()
     save_picture(Path("other/test/sea/new.png"), picture(0))
     shutil.rmtree("run/data")
     cli("report", "run")
@@ -113,12 +117,22 @@ def test_a_page_has_no_path_of_this_machine(cli, tmp_path):
     assert os.fsencode(tmp_path.name) not in model_of()[-1].read_bytes()
 
 
-@pytest.mark.parametrize("index", ["{}", "[]", '{"format": 1}', '{"format": 1, "stages": 3}', "{"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        "{}",
+        "[]",
+        '{"format": 1}',
+        '{"format": 1, "about": {"recipe": "x"}}',
+        '{"format": 1, "stages": 3}',
+        "{",
+    ],
+)
 def test_a_bare_index_gives_a_message(cli, index):
     Path("run").mkdir()
     Path("run/run.json").write_text(index)
     assert "run" in cli("report", "run", status=1)
-    cli(*RUN_11, status=0 if index == '{"format": 1}' else 1)
+    cli(*RUN_11, status=0 if index.startswith('{"format": 1') and "stages" not in index else 1)
 
 
 class Acts:

@@ -133,8 +133,10 @@ def test_a_flag_that_is_put_back_brings_back_its_weights_and_edits(cli, photos, 
 
 
 def test_renamed_classes_need_no_training(finished):
+    edit(SOLVER, "base_lr: 0.01", "base_lr: 0.02")
+    finished()
     Path("photos/city").rename("photos/downtown")
-    assert finished() == 0
+    assert finished() == 0 and "0.02" in Path(SOLVER).read_text()
     shutil.copyfile(WEIGHTS, "alone.caffemodel")
     shutil.copyfile("run/models/vgg11/deploy.prototxt", "alone.prototxt")
     assert load_model("alone.prototxt", "alone.caffemodel").classes == [
@@ -209,6 +211,8 @@ def test_a_damaged_output_is_made_again(finished, damage):
         **{f"run/results/vgg11/{name}": 0 for name in ("evaluate.json", "predictions.npz")},
         **dict.fromkeys((NET, SOLVER, "run/models/vgg11/deploy.json", "run/results.json"), 0),
     }
+    if damage is not os.remove:  # without its index, a folder is nobody's run
+        outputs["run/run.json"] = 0
     for path, updates in outputs.items():
         damage(path)
         assert finished() == updates and results() == first, path
@@ -219,3 +223,17 @@ def test_a_damaged_state_is_passed_over(finished):
     assert finished() == 0
     edit(SOLVER, "max_iter: 9", "max_iter: 10")
     assert finished() == 2
+
+
+def test_a_run_changes_nothing_under_a_training_by_hand(cli, finished):
+    edit(SOLVER, "max_iter: 9", "max_iter: 10000000")
+    edit(SOLVER, "snapshot: 1\n", "snapshot: 0\n")
+    process = start(*PROGRAM, "train", "--solver", SOLVER)
+    try:
+        wait_for(process, "Iteration 1, lr")
+        before = contents("run/data")
+        assert "another process is training" in cli(*RUN_11, "--seed", 1, status=1)
+        assert contents("run/data") == before and results() == {}
+    finally:
+        process.kill()
+        process.communicate()

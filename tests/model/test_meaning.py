@@ -229,3 +229,18 @@ def test_import_drops_no_tensor_and_its_weights_stand_alone(cli):
     model = alone("out/weights.caffemodel", "out/deploy.prototxt")
     assert model.size == (73, 73)
     np.testing.assert_allclose(model.mean.ravel(), [103.53, 116.28, 123.675])
+
+
+def test_a_deploy_net_that_scales_its_own_input_is_not_scaled_twice(trained):
+    expected = alone(trained[-1]).probabilities(picture(0))
+    scaling = layer("Power", "scale", "data", "data", "power_param { scale: 0.02 }")
+    edit("deploy.prototxt", "16, 16]\n", f"16, 16]\n{scaling}")
+    np.testing.assert_allclose(alone(trained[-1]).probabilities(picture(0)), expected, atol=1e-5)
+
+
+def test_a_softmax_on_a_cut_off_net_is_no_classifier(trained):
+    Path("cut.prototxt").write_text(
+        DEPLOY[: DEPLOY.index("# more")] + layer("Softmax", "prob", "fc6")
+    )
+    with pytest.raises(InputError, match="cut off at fc6"):
+        load_model("cut.prototxt", trained[-1]).predict(picture(0))

@@ -35,6 +35,8 @@ ENDS = {
     "tap on prob": PROB + dense("indoor", "prob", 2),
     "sigmoid tap": PROB + dense("hash", "fc6", 5) + layer("Sigmoid", "bits", "hash"),
     "auxiliary head": PROB + dense("side", "pool1", 3) + layer("Softmax", "side_prob", "side"),
+    "rectified": PROB + layer("ReLU", "relu", "prob", "prob"),
+    "no softmax, but on a tap": layer("Softmax", "spread", "fc6"),
     "no softmax, a tap": layer("Flatten", "features", "pool1"),
     "two heads added": PROB
     + layer("Softmax", "again", "fc8")

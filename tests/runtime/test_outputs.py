@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +161,12 @@ def test_a_named_link_leads_to_the_earlier_result_and_streams_are_written_to(cli
         Path("latest.json").is_symlink() and len(json.loads(Path("kept/a.json").read_text())) == 6
     )
     cli("predict", *model, "photos/val", "--json", "/dev/null")
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        subprocess.run(
+            [*PROGRAM, "predict", *model, "photos/val", "--json", "/dev/stdout"], stdout=log
+        )
+    assert Path("log").read_text().startswith('earlier\n[\n  {\n    "image"')
 
 
 def test_heat_maps_pass_over_photographs_and_are_no_photographs_themselves(cli, model):

@@ -9,7 +9,7 @@ from ...data.run_inputs import RunInputs
 from ...formats.dialects import DIALECTS, Dialect
 from ...formats.fillers import lacks_filler
 from ...formats.schema import choice
-from ...model.accounts import account_of, disagreements, sidecar_account
+from ...model.accounts import contradictions
 from ...model.preprocessing import sidecar_of
 from ...runtime.errors import InputError, some
 from ...runtime.generated import was_generated
@@ -162,8 +162,7 @@ def _deploy_json(run: RunInputs, found: Findings) -> None:
     deploy = net.with_name("deploy.prototxt")
     if not was_generated(net):
         return
-    used = account_of(preparation_of(run))
-    for key, (trained, stated) in disagreements(used, sidecar_account(deploy)).items():
+    for key, (trained, stated) in contradictions(preparation_of(run), deploy).items():
         said = f"{net} would train with {trained}, but {sidecar_of(deploy)} has {stated}"
         if key == "size":
             found.errors.append(f"{said}. Pack the images with that --size, or correct that file")

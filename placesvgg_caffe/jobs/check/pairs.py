@@ -1,8 +1,10 @@
 """Whether a test set suits the training set beside it."""
 
 from ...data.classes import classes_of_folders, folder_of, same_classes, shown_by_paths
-from ...data.records import Records
+from ...data.copies import copied_records
+from ...data.records import MEAN_FILE, Records
 from ...data.sources import Source
+from ...runtime.files import digest
 from ..recording import identity_of_data
 
 _SAMPLE = 300
@@ -10,17 +12,34 @@ _SAMPLE = 300
 
 def compare_data(train: Source, test: Source) -> tuple[list[str], list[str]]:
     """Errors, and warnings."""
-    if identity_of_data(train) == identity_of_data(test):
-        return [], [
-            f"the same images are used for both training ({train.origin}) and testing "
-            f"({test.origin}), so the test scores say nothing about new images"
-        ]
     problem = _other_numbering(train, test) or _other_split(train, test)
-    return [problem] if problem else [], []
+    overlap = _overlap(train, test)
+    errors = [problem] if problem else []
+    if not overlap:
+        return errors, []
+    return errors, [
+        f"{overlap} are used for both training ({train.origin}) and testing ({test.origin}), so "
+        "the test scores are too high"
+    ]
+
+
+def _overlap(train: Source, test: Source) -> str | None:
+    if identity_of_data(train) == identity_of_data(test):
+        return "the same images"
+    if not isinstance(train, Records) or not isinstance(test, Records):
+        return None
+    if train.is_small and test.is_small:
+        copies = copied_records(train, test)
+        return f"{len(copies):,} of the {len(test):,} test images" if copies else None
+    # Large ones are known by the few images that 'pack' noted, or by their means.
+    sample = set(train.summary().get("sample", ()))
+    means = [digest(records.origin / MEAN_FILE) for records in (train, test)]
+    same_mean = means[0] is not None and means[0] == means[1] and len(train) == len(test)
+    return "some images" if same_mean or sample & set(test.held_out_marks()) else None
 
 
 def _other_numbering(train: Source, test: Source) -> str | None:
-    if train.classes and test.classes:
+    if train.classes and test.classes and not (train.names_inferred or test.names_inferred):
         for label, (ours, theirs) in enumerate(zip(train.classes, test.classes)):
             if not same_classes([ours], [theirs]):
                 return (

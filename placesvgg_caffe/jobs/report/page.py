@@ -26,7 +26,7 @@ from .outcomes import Outcomes, per_class_csv
 
 def _model_section(run: RunFolder, name: str) -> dict[str, Any] | None:
     """None if the predictions are no longer those that the figures came from."""
-    _, measured = run.record["measured"][name]["evaluate"]["files"]
+    _, measured = run.record["measured"][name]["files"]
     if measured is None or digest(run.predictions(name)) != measured:
         return None
     graph = build_graph(read_net(run.deploy(name)), str(run.deploy(name)))

@@ -12,7 +12,7 @@ from ...data.imageset import ImageSet
 from ...data.layouts import DataSet
 from ...data.pack import PackOptions, pack, pack_without
 from ...data.records import LABELS_FILE, MEAN_FILE, SUMMARY_FILE, Records
-from ...data.sources import Source, announce, open_data_set, split_of
+from ...data.sources import HeldOut, Source, announce, open_data_set, split_of
 from ...data.splits import Split, hold_out_by_seed, report_copies
 from ...formats.database import DATA_FILE, is_database
 from ...formats.mean import per_channel, read_mean
@@ -83,7 +83,7 @@ def _is_current(run: RunFolder, key: str) -> bool:
     return stage.get("content") == [_content(run.database(split)) for split in SPLITS]
 
 
-def open_data(run: RunFolder, path: Path, options: PackOptions) -> Data:
+def open_data(run: RunFolder, path: Path, options: PackOptions, held_out: HeldOut | None) -> Data:
     """A data set's images, or the databases that were already packed from it. Writes nothing."""
     packed = [path / f"{split}_lmdb" for split in SPLITS]
     if all(map(is_database, packed)):
@@ -94,14 +94,15 @@ def open_data(run: RunFolder, path: Path, options: PackOptions) -> Data:
         parts = [part.present() for part in parts]
     if len(set(data.images.labels.tolist())) < 2:
         raise InputError(f"{path} has images of only one class; a classifier needs at least two")
-    key = fingerprint([(state_of(part), part.classes) for part in parts], options)
+    inherited = list(held_out(parts[0])) if held_out and not data.splits else []
+    key = fingerprint([(state_of(part), part.classes) for part in parts], options, inherited)
     if _is_current(run, key):
         announce(data.images)
         return _own_databases(run)
     if run.record["format1"] and not data.splits:
         split = hold_out_by_seed(parts[0], options.seed)
     else:
-        split = split_of(data)
+        split = split_of(data, lambda images: inherited)
     announce(split.train, "training images")
     announce(split.test, "validation images")
     return Data(split.train, split.test, key)
@@ -192,7 +193,8 @@ def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) ->
     else:  # format 1 did not note what it had packed
         records = database(run, split)
         has_all = records is not None and records.summary().get("images") == len(source)
-        is_whole = has_all and before.get("done", False) and (target / MEAN_FILE).exists()
+        has_mean = content is not None and (target / MEAN_FILE).exists()
+        is_whole = has_all and has_mean and before.get("done", False)
     if is_whole and before.get("key") == key:
         log.info(f"Reusing {target}")
     else:

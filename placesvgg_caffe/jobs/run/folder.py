@@ -9,7 +9,7 @@ from ...vgg.generate import ModelPaths
 
 FORMAT = 2
 SPLITS = ("train", "val")
-SECTIONS = ("about", "stages", "superseded", "measured", "format1")
+SECTIONS = ("about", "stages", "superseded", "measured", "transfers", "format1")
 
 
 class RunFolder:

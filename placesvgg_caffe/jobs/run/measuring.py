@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,15 +11,16 @@ from ...data.records import Records
 from ...model.meaning import Stated
 from ...model.model import Model
 from ...options import Compute
+from ...runtime import outputs
 from ...runtime.files import digest, fingerprint
-from ...runtime.outputs import write_json, writing
 from ..evaluate import evaluate
+from ..kinds import TRANSFER
 from ..scoring import Sweep
 from ..transfer import TransferSet, transfer
 from .data import state_of
 from .folder import RunFolder
 from .index import provenance_in
-from .results import data_keys, folder_key, model_key
+from .results import data_keys, features_key, folder_key, model_key
 
 log = logging.getLogger(__name__)
 
@@ -28,56 +28,55 @@ log = logging.getLogger(__name__)
 def measure(
     run: RunFolder, name: str, compute: Compute, transfers: Mapping[str, TransferSet]
 ) -> None:
-    record = provenance_in(run, run.weights(name))
-    key, measured = model_key(run, name), run.record["measured"].get(name, {})
-    if not key or measured.get("model") != key:
-        iteration = record.lineage.iteration if record.lineage else None
-        measured = {"model": key, "iteration": iteration, "transfer": {}}
-    results = run.predictions(name).parent
-
-    def open_model() -> Model:
-        return Model(run.deploy(name), run.weights(name), record, Stated(), compute)
-
-    def keep() -> None:
-        run.record["measured"][name] = measured
-        run.save()
-
-    records, files = (
-        Records(run.database("val")),
-        [results / "evaluate.json", run.predictions(name)],
-    )
-    inputs = {"data": data_keys(run), "engine": compute.engine}
-    if not _is_done(measured.get("evaluate", {}), inputs, files):
-        log.info(f"Running: evaluate {name}")
-        with open_model() as model:
-            found = evaluate(model, records, Sweep())
-        write_json(files[0], found.summary)
-        with writing(files[1]) as file:
-            np.savez(
-                file, labels=found.labels, predicted=found.predicted, confidence=found.confidence
-            )
-        measured["evaluate"] = inputs | {"figures": found.summary, "files": digests(files)}
-        keep()
+    _evaluate(run, name, compute)
+    known = run.record["transfers"].setdefault(features_key(run, name), {})
     for title, data in transfers.items():
-        files = [results / f"transfer_{title.replace(' ', '_')}.json"]
         states = [(state_of(split.train), state_of(split.test)) for split in data.splits]
-        inputs = {"state": fingerprint(states), "engine": compute.engine}
-        entry = measured["transfer"].get(title, {})
-        if not _is_done(entry, inputs, files):
+        inputs = fingerprint(states, compute.engine)
+        if known.get(title, {}).get("inputs") != inputs:
             log.info(f"Running: transfer {title} {name}")
-            with open_model() as model:
+            with _open(run, name, compute) as model:
                 figures = transfer(model, data, Sweep())
-            write_json(files[0], figures)
-            entry = inputs | {"accuracy": figures["accuracy"], "files": digests(files)}
+            known[title] = {"inputs": inputs, "accuracy": figures["accuracy"], "figures": figures}
         place = os.path.relpath(data.folder.resolve(), run.path.resolve())
-        measured["transfer"][title] = entry | {"folder": place, "data": folder_key(data.folder)}
-        keep()
+        known[title] |= {"folder": place, "data": folder_key(data.folder)}
+        run.save()
+    _write_transfers(run.predictions(name).parent, known)
 
 
-def _is_done(entry: dict[str, Any], inputs: Mapping[str, object], files: list[Path]) -> bool:
-    same_inputs = all(entry.get(key) == value for key, value in inputs.items())
-    return same_inputs and all(digests(files)) and entry["files"] == digests(files)
+def _open(run: RunFolder, name: str, compute: Compute) -> Model:
+    weights = run.weights(name)
+    return Model(run.deploy(name), weights, provenance_in(run, weights), Stated(), compute)
 
 
-def digests(files: list[Path]) -> list[str | None]:
-    return list(map(digest, files))
+def _evaluate(run: RunFolder, name: str, compute: Compute) -> None:
+    files = [run.predictions(name).with_name("evaluate.json"), run.predictions(name)]
+    inputs = {"model": model_key(run, name), "data": data_keys(run), "engine": compute.engine}
+    before, written = run.record["measured"].get(name, {}), list(map(digest, files))
+    is_same = all(before.get(key) == value for key, value in inputs.items())
+    if is_same and all(written) and before["files"] == written:
+        return
+    log.info(f"Running: evaluate {name}")
+    with _open(run, name, compute) as model:
+        found = evaluate(model, Records(run.database("val")), Sweep())
+        lineage = model.provenance.lineage
+    outputs.write_json(files[0], found.summary)
+    with outputs.writing(files[1]) as file:
+        np.savez(file, labels=found.labels, predicted=found.predicted, confidence=found.confidence)
+    run.record["measured"][name] = inputs | {
+        "iteration": lineage and lineage.iteration,
+        "figures": found.summary,
+        "files": list(map(digest, files)),
+    }
+    run.save()
+
+
+def _write_transfers(folder: Path, known: Mapping[str, Mapping[str, object]]) -> None:
+    """A file for each transfer of these weights, and none of earlier ones."""
+    paths = {folder / f"transfer_{title.replace(' ', '_')}.json": title for title in known}
+    for path in folder.glob("transfer_*.json"):
+        if path not in paths and outputs.is_replaceable(path, TRANSFER):
+            outputs.remove(path)
+    for path, title in paths.items():
+        if "figures" in known[title]:  # format 1 kept them in the file alone
+            outputs.write_json(path, known[title]["figures"])

@@ -11,7 +11,7 @@ from typing import Any
 from ...data.run_inputs import RunInputs
 from ...formats import prototxt, schema
 from ...formats.provenance import Provenance, as_typed
-from ...model.accounts import account_of, disagreements, sidecar_account
+from ...model.accounts import contradictions
 from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
 from ...runtime import outputs
 from ...runtime.errors import InputError
@@ -24,24 +24,36 @@ Texts = Mapping[Path, str]  # by their place in the run
 log = logging.getLogger(__name__)
 
 
+def _text(path: Path) -> str:
+    return path.read_text("utf-8", "surrogateescape")
+
+
 def _key(texts: Texts) -> str:
     return fingerprint(list(texts.values()))
 
 
-def generate(run: RunFolder, name: str, render: Callable[[int], Texts], val_images: int) -> None:
-    """`render` gives the files for a validation set of a given size."""
+def generate(
+    run: RunFolder, name: str, render: Callable[..., Texts], basis: dict[str, Any]
+) -> None:
+    """`render` gives the files for a `basis`: the class names and the number of validation images.
+    A change in those alone is no reason to give up edits, and the weights with them."""
     stage = f"generate {name}"
-    before, texts = run.stages.get(stage, {}), render(val_images)
-    present = [run.path / place for place in texts if (run.path / place).is_file()]
-    if before.get("key") != _key(texts) and not all(map(is_unedited, present)):
-        # Another number of validation images is no reason to give up edits, and the weights too.
-        count = before.get("val_images", val_images)
-        if before.get("key") == _key(render(count)):
-            texts, val_images = render(count), count
+    before, texts = run.stages.get(stage, {}), render(**basis)
+    present = {place: run.path / place for place in texts if (run.path / place).is_file()}
+    unedited = [place for place, path in present.items() if is_unedited(path)]
+    if not before:  # the index was lost, but the unedited files still show their settings
+        fit = unedited and all(
+            _text(present[place]) == texts[place] for place in unedited if place.suffix != ".json"
+        )
+        before = {"key": _key(texts)} if fit else {}
+    if before.get("key") != _key(texts) and "basis" in before and len(unedited) < len(present):
+        earlier = render(**before["basis"])
+        if before["key"] == _key(earlier):
+            texts, basis = earlier, before["basis"]
     if before.get("key") != _key(texts):
-        _shelve(run, stage, present, before.get("key"))
+        _shelve(run, stage, list(present.values()), before.get("key"))
         _take_back(run, texts)
-    run.stages[stage] = {"key": _key(texts), "val_images": val_images}
+    run.stages[stage] = {"key": _key(texts), "basis": basis}
     run.save()
     for place, text in texts.items():
         path = run.path / place
@@ -75,7 +87,7 @@ def _take_back(run: RunFolder, texts: Texts) -> None:
 
 def _is_damaged(path: Path, whole: str) -> bool:
     """Cut off or overwritten. A slip in an edit is the user's to mend, and is reported later."""
-    text = path.read_text("utf-8", "surrogateescape")
+    text = _text(path)
     if is_unedited(path):
         return False
     is_cut_off = whole.startswith(text) or "\0" in text
@@ -109,7 +121,7 @@ def _is_complete(path: Path) -> bool:
 def follow_training(deploy: Path, inputs: RunInputs, used: Provenance) -> None:
     """Bring deploy.json in line with an edited training net, unless it was edited too."""
     sidecar, stored = sidecar_of(deploy), read_preprocessing(deploy)
-    differences = disagreements(account_of(used), sidecar_account(deploy))
+    differences = contradictions(used, deploy)
     if not (stored and differences):
         return
     if not is_unedited(sidecar):

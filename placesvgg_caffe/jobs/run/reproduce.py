@@ -3,8 +3,8 @@
 import logging
 import shlex
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -23,13 +23,15 @@ from ...vgg.generate import ModelPaths, model_files, vgg_files
 from ...vgg.nets import with_new_classes
 from ...vgg.recipe import Recipe
 from ...vgg.transplant import Transplant, transplant
+from ..opening import held_out_by, refuse_trained_images
+from ..series import Series
 from ..train import Training, caffe_command
 from ..transfer import TransferSet, open_transfer_set
 from . import format1, nets
 from .data import Data, mean_of, open_data, provide
 from .devices import Setup, set_up
 from .folder import RunFolder
-from .index import claimed_run, read_run
+from .index import claimed_run, provenance_in, read_run
 from .measuring import measure
 from .publishing import publish, publish_with_page
 from .results import current_results
@@ -86,6 +88,30 @@ def _pack_options(request: Request) -> PackOptions:
     return PackOptions(size, request.encode, seed=seed, skip_bad=request.skip_bad, overwrite=True)
 
 
+def _open_data(request: Request, run: RunFolder) -> Data:
+    """Weights that were trained on this folder already must not be validated on those images."""
+    parent = request.trained
+    held_out = partial(held_out_by, parent) if parent else None
+    data = open_data(run, request.data, _pack_options(request), held_out)
+    if parent:
+        refuse_trained_images(parent, data.val)
+    return data
+
+
+@contextmanager
+def _no_other_training(run: RunFolder) -> Iterator[None]:
+    """A `train` by hand reads the databases and the nets that the run is about to change."""
+    with ExitStack() as locks:
+        for path in sorted((run.path / "solvers").glob("*.prototxt")):
+            try:
+                series = Series.of(read_solver(path, run.path))
+            except InputError:
+                continue
+            if series.folder.is_dir():
+                locks.enter_context(series.locked())
+        yield
+
+
 def _set_up(request: Request, data: Data, dry_run: bool = False) -> Setup:
     recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
     if request.trained:
@@ -114,7 +140,7 @@ def _start(request: Request, run: RunFolder, name: str, recipe: Recipe) -> Start
     plan = Transplant(run.weights("vgg11"), run.deploy(name), identity=identity, seed=recipe.seed)
 
     def make(out: Path) -> Path:
-        rows = transplant(plan, out, overwrite=True)
+        rows = transplant(plan, provenance_in(run, plan.source), out, overwrite=True)
         copied = sum(row.origin == "copied" for row in rows)
         log.info(f"Transplanted {copied} of {name}'s {len(rows)} layers from vgg11")
         return out
@@ -142,8 +168,8 @@ def reproduce(request: Request) -> dict[str, Any]:
         raise InputError("two --transfer folders have the same name, which results go by")
     trained = request.trained
     deploy = [Path(trained.graph.origin)] if trained else []
-    with claimed_run(request.out) as run, protected(deploy):
-        data = open_data(run, request.data, _pack_options(request))
+    with claimed_run(request.out) as run, protected(deploy), _no_other_training(run):
+        data = _open_data(request, run)
         _check(request, run, data)
         if trained:
             format1.recognise(run, FINE_TUNED, given=trained.weights_path)
@@ -179,15 +205,15 @@ def _run_stages(
         f"{len(data.train):,} training and {len(data.val):,} validation images in "
         f"{recipe.classes} classes"
     )
-    render = {
-        name: partial(_files, request, name, recipe, data.train.classes) for name in request.models
-    }
+    basis: dict[str, Any] = {"classes": data.train.classes, "val_images": len(data.val)}
     given = request.trained.weights_path if request.trained else None
     for name in request.models:
-        format1.recognise(run, name, render[name](len(data.val)), given)
-    for name in request.models:
+        render = partial(_files, request, name, recipe)
         publish(run)
-        nets.generate(run, name, render[name], len(data.val))
+        # Both the files that are there and those that come back may be what format 1 trained with.
+        format1.recognise(run, name, render(**basis), given)
+        nets.generate(run, name, render, basis)
+        format1.recognise(run, name, render(**basis), given)
         finish_training(run, setup, name, _start(request, run, name, recipe))
         publish(run)
         if request.reports(name):
@@ -196,7 +222,7 @@ def _run_stages(
 
 def dry_run(request: Request) -> list[str]:
     """The training commands that `reproduce` would run. Nothing is written to its folder."""
-    data = open_data(read_run(request.out), request.data, _pack_options(request))
+    data = _open_data(request, read_run(request.out))
     setup = _set_up(request, data, dry_run=True)
     lines = [f"cd {shlex.quote(str(request.out))}"]
     with tempfile.TemporaryDirectory() as scratch:

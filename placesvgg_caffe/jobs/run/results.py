@@ -2,7 +2,6 @@
 exactly as long as those are the ones in the folder."""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from ...data.folders import images_below
 from ...data.records import Records
 from ...formats import schema
 from ...formats.prototxt import read_net
-from ...formats.provenance import blob_digest
+from ...formats.provenance import blob_digest, read_provenance
 from ...model.accounts import sidecar_account
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
@@ -20,12 +19,18 @@ from .folder import SPLITS, RunFolder
 def model_key(run: RunFolder, name: str) -> str | None:
     """Changes with the weights, the deploy net or its preprocessing. None if one is unusable."""
     try:
-        net, beside = read_net(run.deploy(name)), sidecar_account(run.deploy(name))
+        classes = sidecar_account(run.deploy(name)).classes
+        return fingerprint(features_key(run, name), digest(run.weights(name)), classes)
     except (InputError, OSError):
         return None
+
+
+def features_key(run: RunFolder, name: str) -> str:
+    """Of all that a transfer depends on, which class names are no part of."""
+    net, beside = read_net(run.deploy(name)), sidecar_account(run.deploy(name))
     mean = None if beside.mean is None else blob_digest({"mean": [beside.mean]})
-    weights = digest(run.weights(name))
-    return weights and fingerprint(weights, schema.as_plain(net), asdict(beside) | {"mean": mean})
+    weights = read_provenance(run.weights(name)).identity or digest(run.weights(name))
+    return fingerprint(weights, schema.as_plain(net), mean, beside.scale, beside.size)
 
 
 def database(run: RunFolder, split: str) -> Records | None:
@@ -47,14 +52,14 @@ def data_keys(run: RunFolder) -> dict[str, str]:
 def is_of_other_data(run: RunFolder, name: str) -> bool:
     """Whether a model was last measured when the run had other images. Data that is gone
     contradicts nothing."""
-    then = run.record["measured"].get(name, {}).get("evaluate", {}).get("data", {})
+    then = run.record["measured"].get(name, {}).get("data", {})
     return any(then.get(split, key) != key for split, key in data_keys(run).items())
 
 
 def is_measured(run: RunFolder, name: str) -> bool:
     """Whether the model in the folder is the one that was last measured."""
-    measured = run.record["measured"].get(name, {})
-    return "evaluate" in measured and measured["model"] == model_key(run, name)
+    key = run.record["measured"].get(name, {}).get("model")
+    return key is not None and key == model_key(run, name)
 
 
 def folder_key(folder: Path) -> str:
@@ -80,9 +85,9 @@ def current_results(run: RunFolder) -> dict[str, Any]:
     for name, measured in sorted(run.record["measured"].items()):
         if not is_measured(run, name) or is_of_other_data(run, name):
             continue
-        transfers = measured["transfer"].items()
+        transfers = run.record["transfers"].get(features_key(run, name), {}).items()
         accuracies = {key: entry["accuracy"] for key, entry in transfers if still_holds(entry)}
-        results[name] = measured["evaluate"]["figures"] | {
+        results[name] = measured["figures"] | {
             "transfer": accuracies,
             "iteration": measured["iteration"],
         }

@@ -12,7 +12,7 @@ from ...data.copies import copied_records
 from ...data.records import Records
 from ...data.run_inputs import RunInputs, open_run
 from ...formats import schema, wire
-from ...formats.provenance import Provenance, identity_of
+from ...formats.provenance import Provenance
 from ...formats.solver import SolverFile, read_solver
 from ...runtime import outputs
 from ...runtime.errors import InputError
@@ -21,7 +21,7 @@ from ...vgg.generate import ModelPaths
 from ..recording import lineage_of, preparation_of, start_of
 from ..series import Series
 from ..train import Training, inspect, train
-from . import nets, salvage
+from . import format1, nets, salvage
 from .devices import Setup
 from .folder import RunFolder
 from .publishing import withdraw
@@ -58,7 +58,7 @@ def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None
             final = _train(run, setup, name, solver, start, found)
         _point_at(run, name, final)
         if found and is_finished:
-            _rename_classes(run.weights(name).resolve(), found.record, preparation.classes)
+            _rename_classes(run, name, found.record, preparation.classes)
 
 
 def _train(
@@ -136,11 +136,16 @@ def _point_at(run: RunFolder, name: str, final: Path) -> None:
     outputs.link(weights, Path(os.path.relpath(final, weights.parent)))
 
 
-def _rename_classes(weights: Path, record: Provenance, classes: list[str] | None) -> None:
+def _rename_classes(
+    run: RunFolder, name: str, record: Provenance, classes: list[str] | None
+) -> None:
     """Renamed class folders change no weight, so the finished ones only need the new names."""
     if not (classes and record.classes) or same_classes(classes, record.classes):
         return
-    renamed = replace(record, classes=classes, identity=identity_of(weights))
+    if record.identity is None:
+        format1.rename_classes(run, name, classes)
+        return
+    weights, renamed = run.weights(name).resolve(), replace(record, classes=classes)
     with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
         shutil.copyfileobj(earlier, file)
         wire.put(file, renamed.pieces())
