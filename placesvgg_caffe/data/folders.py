@@ -141,7 +141,7 @@ def _require_classes(folder: Path, names: list[str]) -> None:
             "has no class folders. Put each image in a folder named after its class, or give a "
             "list file"
         )
-    if odd := [top for top in tops if _is_no_class(top, children)]:
+    if odd := _not_classes(children):
         raise InputError(
             f"{folder} has {odd[0]}/ among {some(tops)}, so these do not look like classes. Give "
             f"the folder that holds the class folders, or move {odd[0]}/ away, or rename it if it "
@@ -159,13 +159,17 @@ def _require_classes(folder: Path, names: list[str]) -> None:
         )
 
 
-def _is_no_class(top: str, children: dict[str, set[str]]) -> bool:
-    """By its name, or because it holds the other classes again, or a split that they lack."""
-    is_misnamed = names_no_class(top) and top.lower() not in ("train", "training", "unknown")
-    repeats_classes = len(children[top] & (children.keys() - {top})) > 1
-    with_split = [name for name, inside in children.items() if _are_a_split(inside)]
-    hides_split = top in with_split and len(with_split) < len(children)
-    return is_misnamed or repeats_classes or hides_split
+def _not_classes(children: dict[str, set[str]]) -> list[str]:
+    """By their names, or because they hold the other classes again, or a split that those lack."""
+    could_be_classes = ("train", "training", "unknown")
+    misnamed = {
+        top for top in children if names_no_class(top) and top.lower() not in could_be_classes
+    }
+    doubling = {
+        top for top, inside in children.items() if len(children.keys() & (inside - {top})) > 1
+    }
+    with_split = {top for top, inside in children.items() if _are_a_split(inside)}
+    return sorted(misnamed | doubling | (with_split if len(with_split) < len(children) else set()))
 
 
 def _are_a_split(names: set[str]) -> bool:

@@ -41,7 +41,9 @@ def find_data_set(folder: Path, for_testing: bool = False) -> DataSet:
     if found := benchmarks.find(folder):
         name, splits = found
         train = splits[0].train
-        return DataSet(name, train, splits, published_as=benchmarks.published_as(train))
+        return DataSet(
+            f"the layout of {name}", train, splits, published_as=benchmarks.published_as(train)
+        )
     if data := _from_parts(folder, HELD_OUT[::-1] if for_testing else HELD_OUT):
         return data
     lists = _lists_in(folder)

@@ -120,6 +120,13 @@ def _marks(source: ImageSet) -> list[str]:
     )
 
 
+def renew_held_out(source: ImageSet, target: Path) -> None:
+    """For a database that is still right, though the other side of its split may have changed."""
+    summary = records.Records(target).summary()
+    if source.held_out and "held_out" in summary:
+        write_json(target / records.SUMMARY_FILE, summary | {"held_out": _marks(source.held_out)})
+
+
 def pack_without(source: records.Records, left_out: Collection[int], target: Path) -> None:
     """A copy of a database that lacks some of its records."""
     kept = sorted(set(range(len(source))) - set(left_out))

@@ -47,9 +47,12 @@ def without_copies(split: Split, published: bool = False) -> Split:
     return split if published else replace(split, test=split.test.without(copies))
 
 
+def _as_ours(train: ImageSet, test: ImageSet) -> Split:
+    return Split(replace(train, held_out=test), replace(test, held_out=test))
+
+
 def divide(images: ImageSet, positions: Sequence[int]) -> Split:
-    test = images.take(positions)
-    return Split(*(replace(part, held_out=test) for part in (images.without(positions), test)))
+    return _as_ours(images.without(positions), images.take(positions))
 
 
 def _shuffled_classes(images: ImageSet, seed: int) -> list[tuple[list[int], int]]:
@@ -102,9 +105,10 @@ def hold_out_by_seed(images: ImageSet, seed: int) -> Split:
     """The split of a run of format 1, whose training set must not change."""
     split = _divide_by_chance(images, set(drawn_by_seed(images, seed)))
     try:
-        return without_copies(split)
+        split = without_copies(split)
     except InputError:
         raise InputError(
             f"most of the images that this run holds out from {images.origin} are copies of its "
             "training images. Choose another --out: a new run keeps copies on one side"
         ) from None
+    return _as_ours(split.train, split.test)

@@ -52,7 +52,17 @@ class Series:
     def files(self) -> list[Path]:
         return [*self.snapshots(), *self.companions()]
 
+    def names(self, path: Path) -> bool:
+        """Whether `path` is one of its names, however the folder is spelled."""
+        other = Series.holding(path)
+        return (
+            other is not None
+            and other.stem == self.stem
+            and other.folder.resolve() == self.folder.resolve()
+        )
+
     def holds(self, path: Path) -> bool:
+        """Whether `path` leads to one of its snapshots, through any links."""
         return path.resolve() in [file.resolve() for file in self.snapshots()]
 
     @contextmanager
@@ -71,7 +81,7 @@ class Series:
         stale = [path for path, at in self.snapshots().items() if after is None or at > after]
         had_labels = os.path.lexists(self.labels)
         keeps_labels = not had_labels or _text(self.labels) == labels or (after and not labels)
-        if not stale and keeps_labels:
+        if not stale and keeps_labels and not self.log.is_dir():
             return None
         folder = outputs.free_name(self.folder / f"{self.stem}_earlier")
         for path in stale:

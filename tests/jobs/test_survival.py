@@ -18,7 +18,9 @@ from helpers import (
     edit,
     model_of,
     needs_caffe,
+    picture,
     results,
+    save_picture,
     saved_states,
     snapshot,
     start,
@@ -27,7 +29,7 @@ from helpers import (
     write_solver,
 )
 
-from placesvgg_caffe import load_model
+from placesvgg_caffe import iter_lmdb, load_model
 from placesvgg_caffe.data.records import Records
 
 SOLVER, NET = "run/solvers/vgg11.prototxt", "run/models/vgg11/train_val.prototxt"
@@ -237,3 +239,11 @@ def test_a_run_changes_nothing_under_a_training_by_hand(cli, finished):
     finally:
         process.kill()
         process.communicate()
+
+
+def test_a_changed_validation_image_needs_no_training(finished):
+    held_out = next(iter_lmdb("run/data/val_lmdb"))[0].partition("_")[2]
+    save_picture(Path("photos", held_out), picture(0))
+    edit(SOLVER, '"snapshots/', '"solvers/../snapshots/')
+    assert finished() == 0 and "vgg11" in results()
+    assert finished("--depth", 13) == 3

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ...data import benchmarks
 from ...data.copies import copied_records
+from ...data.folders import images_below
 from ...data.imageset import ImageSet
 from ...data.layouts import DataSet
-from ...data.pack import PackOptions, pack, pack_without
+from ...data.pack import PackOptions, pack, pack_without, renew_held_out
 from ...data.records import LABELS_FILE, MEAN_FILE, SUMMARY_FILE, Records
 from ...data.sources import HeldOut, Source, announce, open_data_set, split_of
 from ...data.splits import Split, hold_out_by_seed, report_copies
@@ -111,11 +112,12 @@ def open_data(run: RunFolder, path: Path, options: PackOptions, held_out: HeldOu
 def _without_folder(data: DataSet, out: Path) -> DataSet:
     """A new run's folder is still empty, and among class folders it would pass for a class."""
     images, place = data.images, out.resolve()
+    is_among_classes = place.parent == images.root.resolve() and place.name in (
+        images.classes or ()
+    )
+    if not is_among_classes or any(images_below(place)):
+        return data
     classes = [name for name in images.classes or () if name != place.name]
-    if place.parent != images.root.resolve() or len(classes) == len(images.classes or ()):
-        return data
-    if (images.labels == (images.classes or []).index(place.name)).any():
-        return data
     images = images.under(classes)
     splits = [Split(images, split.test.under(classes)) for split in data.splits]
     return replace(data, images=images, splits=splits)
@@ -197,6 +199,7 @@ def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) ->
         is_whole = has_all and has_mean and before.get("done", False)
     if is_whole and before.get("key") == key:
         log.info(f"Reusing {target}")
+        renew_held_out(source, target)
     else:
         pack(source, target, options)
     run.stages[stage] = {"key": key, "content": _content(target)}

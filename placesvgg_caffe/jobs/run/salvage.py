@@ -42,7 +42,7 @@ def furthest(run: RunFolder, name: str, series: Series, plan: Lineage) -> Snapsh
             found.append(Snapshot(path, record.lineage.iteration, record))
 
     def rank(snapshot: Snapshot) -> tuple[int, bool, bool]:
-        in_place = Series.holding(snapshot.weights) == series
+        in_place = series.names(snapshot.weights)
         return snapshot.iteration, in_place, snapshot.weights == run.weights(name)
 
     for snapshot in sorted(found, key=rank, reverse=True):
@@ -80,7 +80,7 @@ def shelve(run: RunFolder, name: str, series: Series) -> None:
 def bring_home(run: RunFolder, name: str, series: Series, snapshot: Snapshot) -> Snapshot:
     """Put a snapshot, and the others that lie with it, under the solver's prefix."""
     source = Series.holding(snapshot.weights)
-    if source == series or snapshot.weights == run.weights(name):
+    if series.names(snapshot.weights) or snapshot.weights == run.weights(name):
         return snapshot
     shelve(run, name, series)
     for path in series.companions():  # of a training that wrote no snapshot

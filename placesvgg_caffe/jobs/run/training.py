@@ -58,7 +58,7 @@ def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None
             final = _train(run, setup, name, solver, start, found)
         _point_at(run, name, final)
         if found and is_finished:
-            _rename_classes(run, name, found.record, preparation.classes)
+            _renew_record(run, name, found.record, preparation)
 
 
 def _train(
@@ -136,16 +136,15 @@ def _point_at(run: RunFolder, name: str, final: Path) -> None:
     outputs.link(weights, Path(os.path.relpath(final, weights.parent)))
 
 
-def _rename_classes(
-    run: RunFolder, name: str, record: Provenance, classes: list[str] | None
-) -> None:
-    """Renamed class folders change no weight, so the finished ones only need the new names."""
-    if not (classes and record.classes) or same_classes(classes, record.classes):
-        return
+def _renew_record(run: RunFolder, name: str, record: Provenance, now: Provenance) -> None:
+    """Class names and held-out images can change without changing a weight."""
+    is_renamed = now.classes and record.classes and not same_classes(now.classes, record.classes)
     if record.identity is None:
-        format1.rename_classes(run, name, classes)
-        return
-    weights, renamed = run.weights(name).resolve(), replace(record, classes=classes)
-    with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
-        shutil.copyfileobj(earlier, file)
-        wire.put(file, renamed.pieces())
+        if is_renamed and now.classes:
+            format1.rename_classes(run, name, now.classes)
+    elif is_renamed or now.held_out != record.held_out:
+        renewed = replace(now, lineage=record.lineage, identity=record.identity)
+        weights = run.weights(name).resolve()
+        with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
+            shutil.copyfileobj(earlier, file)
+            wire.put(file, renewed.pieces())
