@@ -91,8 +91,7 @@ def open_data(run: RunFolder, path: Path, options: PackOptions, held_out: HeldOu
         return _open_packed(run, Records(packed[0]), Records(packed[1]), options.size)
     data = _without_folder(open_data_set(path), run.path)
     parts = [data.images, *(split.test for split in data.splits[:1])]
-    if not options.skip_bad:
-        parts = [part.present() for part in parts]
+    parts = [part.locate()[0] if options.skip_bad else part.present() for part in parts]
     if len(set(data.images.labels.tolist())) < 2:
         raise InputError(f"{path} has images of only one class; a classifier needs at least two")
     inherited = list(held_out(parts[0])) if held_out and not data.splits else []
