@@ -103,5 +103,6 @@ def transplant(bench: Bench) -> None:
 
 
 def start_up(bench: Bench) -> None:
-    for command in ("--help", "generate"):
-        row(f"`{command}`", f"{bench.ours(command, repeats=5).seconds:.2f} s")
+    # In a folder of their own, or later jobs' solvers would find these nets beside theirs.
+    for command, *flags in (["--help"], ["generate", "--out", "generated"]):
+        row(f"`{command}`", f"{bench.ours(command, *flags, repeats=5).seconds:.2f} s")

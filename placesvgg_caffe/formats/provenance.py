@@ -83,9 +83,9 @@ def blob_digest(weights: Weights) -> str:
     return total.hexdigest()[:20]
 
 
-def identity_of(path: Path) -> str:
+def identity_of(path: Path, weights: Weights | None = None) -> str:
     """What a caffemodel's weights are known by, whichever file they are in."""
-    return read_provenance(path).identity or blob_digest(read_weights(path))
+    return read_provenance(path).identity or blob_digest(weights or read_weights(path))
 
 
 def read_provenance(path: Path) -> Provenance:

@@ -1,6 +1,7 @@
 """Starting a deeper net from a shallower one's layers."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -60,12 +61,13 @@ class Transplant:
         state = schema.State(phase="TRAIN")
         return build_graph(read_net(self.target), str(self.target), state, _data_shape)
 
-    def key(self) -> str:
-        """What the result is known by, which can be told without making it."""
+    def key(self, held: Weights | None = None) -> str:
+        """What the result is known by, which can be told without making it. `held` saves
+        reading the source again."""
         params = [(x.name, param.shape) for x in self.graph.learned for param in x.params]
         fillers = [schema.as_plain(param.filler) for param in self.graph.params]
         drawn = None if self.identity else (sorted(self.layers), fillers, self.seed)
-        return fingerprint(identity_of(self.source), params, drawn)
+        return fingerprint(identity_of(self.source, held), params, drawn)
 
 
 def transplant(
@@ -73,21 +75,23 @@ def transplant(
 ) -> list[Row]:
     """`record` is the source's. It carries over, because the copied layers expect that input."""
     with claimed(out, _TRANSPLANT, overwrite):
-        weights, rows = _assemble(plan)
+        held = read_weights(plan.source)
+        with ThreadPoolExecutor(1) as pool:  # a source without a record has to be hashed
+            key = pool.submit(plan.key, held)
+            weights, rows = _assemble(plan, held)
         record = replace(
             record,
             net=render_layers(plan.graph.name, (layer.spec for layer in plan.graph.layers)),
             lineage=None,
-            identity=plan.key(),
+            identity=key.result(),
         )
         marked = replace(plan.graph, name=plan.graph.name + _MARK)
         wire.write(out, encode(weights, marked) + record.pieces())
     return rows
 
 
-def _assemble(plan: Transplant) -> tuple[Weights, list[Row]]:
+def _assemble(plan: Transplant, held: Weights) -> tuple[Weights, list[Row]]:
     source, target, graph, identity = plan.source, plan.target, plan.graph, plan.identity
-    held = read_weights(source)
     chosen = list(held) if identity else plan.layers
     for names, place in ((held, source), ([layer.name for layer in graph.learned], target)):
         if absent := [name for name in chosen if name not in names]:
