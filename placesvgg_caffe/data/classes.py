@@ -19,6 +19,11 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", _LETTER.sub("", text.strip()))
 
 
+def unquoted(field: str) -> str:
+    """A field as a spreadsheet meant it."""
+    return field[1:-1].replace('""', '"').strip() if field[0] == '"' == field[-1] else field
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Sorted as text, unless every name is a number."""
     unique = sorted(set(names))

@@ -89,18 +89,12 @@ class ImageSet:
             if all(name.isdecimal() for name in self.classes):
                 numbers = np.array([int(name) for name in self.classes])
                 return replace(self, labels=numbers[self.labels], classes=None, self_numbered=False)
-            raise InputError(
-                f"{self.origin} names its classes but {train.origin} only numbers them, so nothing "
-                "says which is which. Use names in both, or numbers in both"
-            )
+            raise _names_against_numbers(named=self, numbered=train)
         if train.self_numbered and self.classes is None and all(map(str.isdecimal, train.classes)):
             names = [str(label) for label in self.labels.tolist()]
             return by_class_name(self.origin, self.root, self.names, names).numbered_as(train)
         if train.self_numbered and self.named_by_folders().classes is None:
-            raise InputError(
-                f"{train.origin} names its classes but {self.origin} only numbers them, so nothing "
-                "says which is which. Use names in both, or numbers in both"
-            )
+            raise _names_against_numbers(named=train, numbered=self)
         return replace(
             self.under(train.classes),
             self_numbered=train.self_numbered,
@@ -154,6 +148,13 @@ class ImageSet:
                 f"{self.root}: {some([self.names[index] for index in missing], 50)}{hint}"
             )
         return located
+
+
+def _names_against_numbers(named: ImageSet, numbered: ImageSet) -> InputError:
+    return InputError(
+        f"{named.origin} names its classes but {numbered.origin} only numbers them, so nothing "
+        "says which is which. Use names in both, or numbers in both"
+    )
 
 
 def by_class_name(

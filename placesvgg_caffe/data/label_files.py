@@ -10,7 +10,7 @@ from pathlib import Path
 from ..runtime.errors import InputError, some
 from ..runtime.files import MIB, read_text
 from ..runtime.outputs import write_text
-from .classes import class_name
+from .classes import class_name, unquoted
 
 _NUMBER_LAST = re.compile(r'"?(?P<name>.*?[^\s,;:="])"?[\s,;:=]+"?(?P<number>[0-9]{1,9})"?[\s,;]*')
 _NUMBER_FIRST = re.compile(
@@ -70,14 +70,9 @@ def _parse(text: str) -> _Names:
     numbered = [rows for rows in matches if _look_numbered(rows)]
     if numbered:
         return _from_numbered(lines, max(numbered, key=_likelihood))
-    names = [class_name(_unquoted(line)) for line in lines]
+    names = [class_name(unquoted(line.rstrip(",; \t"))) for line in lines]
     has_header = len(names) > 1 and _HEADER.fullmatch(names[0])
     return _Names(names[1:] if has_header else names)
-
-
-def _unquoted(line: str) -> str:
-    line = line.rstrip(",; \t")
-    return line[1:-1].replace('""', '"') if line[0] == '"' == line[-1] else line
 
 
 def _look_numbered(rows: Sequence[re.Match[str] | None]) -> bool:

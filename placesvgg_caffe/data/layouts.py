@@ -44,17 +44,16 @@ def find_data_set(folder: Path, for_testing: bool = False) -> DataSet:
         return DataSet(
             f"the layout of {name}", train, splits, published_as=benchmarks.published_as(train)
         )
-    if data := _from_parts(folder, HELD_OUT[::-1] if for_testing else HELD_OUT):
-        return data
     lists = _lists_in(folder)
+    if data := _from_parts(folder, lists, HELD_OUT[::-1] if for_testing else HELD_OUT):
+        return data
     if len(lists) == 1 and not has_class_folders(folder):
-        return DataSet(f"the list {lists[0].name}", read_list(lists[0]).named_by_folders())
+        return DataSet(f"the list {lists[0].name}", read_part(lists[0]))
     if inner := wrapped_in(folder):
         data = find_data_set(inner, for_testing)
         layout = f"{inner.name}/, which holds {data.layout}"
         return replace(data, layout=layout, left_out=[*other_folders(folder), *data.left_out])
-    images = benchmarks.under_index_above(read_folders(folder))
-    return DataSet("class folders", images, left_out=other_folders(folder))
+    return DataSet("class folders", read_part(folder), left_out=other_folders(folder))
 
 
 def training_part_beside(path: Path, root: Path | None) -> ImageSet | None:
@@ -135,9 +134,9 @@ def _held_out_parts(parts: dict[Path, Part], train: Part, order: Sequence[str]) 
     return sorted(fitting, key=rank)
 
 
-def _from_parts(folder: Path, order: Sequence[str]) -> DataSet | None:
+def _from_parts(folder: Path, every_list: list[Path], order: Sequence[str]) -> DataSet | None:
     """A data set whose folders or lists are named after their roles."""
-    present, every_list = image_folders(folder), _lists_in(folder)
+    present = image_folders(folder)
     folders, lists = _parts(present), _parts(every_list)
     train_folder, train_list = _training_part(folders), _training_part(lists)
     is_labelled = train_folder is not None and has_class_folders(train_folder)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..runtime.errors import InputError
 from ..runtime.files import MIB, read_text
-from .classes import class_name, classes_of_folders, folder_of
+from .classes import class_name, classes_of_folders, folder_of, unquoted
 from .images import EXTENSIONS
 from .imageset import ImageSet, Unlabelled, by_class_name
 from .parts import names_no_class
@@ -109,12 +109,8 @@ def _path_in(line: str) -> str:
     return _clean(entry[1] if entry else line)
 
 
-def _unquoted(field: str) -> str:
-    return field[1:-1].replace('""', '"').strip() if field[0] == '"' == field[-1] else field
-
-
 def _clean(name: str) -> str:
-    return _unquoted(name).removeprefix("./").lstrip("/")
+    return unquoted(name).removeprefix("./").lstrip("/")
 
 
 def _label(text: str) -> int | None:
@@ -165,7 +161,7 @@ def _by_name(path: Path, root: Path | None, lines: list[str]) -> ImageSet:
                 "Each line must be 'path label'; put a name with spaces or commas in quotes"
             )
         names.append(_clean(entry[1]))
-        owners.append(class_name(_unquoted(entry[2])))
+        owners.append(class_name(unquoted(entry[2])))
     if all(map(names_no_class, set(owners))):
         raise Unlabelled(f"{path} gives each image a split, such as '{owners[0]}', but no class")
     spellings: dict[str, str] = {}

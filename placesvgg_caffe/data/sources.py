@@ -38,7 +38,7 @@ def open_data_set(
     elif path.is_dir():
         data = find_data_set(path, for_testing)
     else:
-        data = DataSet("a list", read_list(path, root).named_by_folders())
+        data = DataSet("a list", read_part(path, root=root))
     log.info(f"{path}: {data.layout}")
     if data.left_out:
         log.info(f"Left out: {some(data.left_out)}")

@@ -27,10 +27,12 @@ class Lookout:
         if self._trusts_first_loss and not self._recent:
             self._guessing = max(self._guessing, abs(loss))
         self._recent.append(loss)
-        is_calm = all(value <= _BLOWN_UP * self._guessing for value in self._recent)
-        if self._unjudged and is_calm and math.isfinite(loss):
+        if self._unjudged and math.isfinite(loss) and self._is_calm():
             self.last_good = self._unjudged
         self._unjudged = None
+
+    def _is_calm(self) -> bool:
+        return all(value <= _BLOWN_UP * self._guessing for value in self._recent)
 
 
 def _loss_of_guessing(graph: Graph) -> float:

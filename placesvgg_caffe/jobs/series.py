@@ -10,6 +10,7 @@ from pathlib import Path
 from ..formats.solver import SolverFile
 from ..formats.solverstate import classes_beside, snapshot_name
 from ..runtime import outputs
+from ..runtime.files import text_as_written
 from ..runtime.locks import locked
 
 _SNAPSHOT = re.compile(r"(.*)_iter_(\d+)\.(?:caffemodel|solverstate)(?:\.h5)?")
@@ -80,7 +81,8 @@ class Series:
         that it resumes, or else all of them. Returns where they went."""
         stale = [path for path, at in self.snapshots().items() if after is None or at > after]
         had_labels = os.path.lexists(self.labels)
-        keeps_labels = not had_labels or _text(self.labels) == labels or (after and not labels)
+        listed = text_as_written(self.labels) if self.labels.is_file() else None
+        keeps_labels = not had_labels or listed == labels or (after and not labels)
         if not stale and keeps_labels and not self.log.is_dir():
             return None
         folder = outputs.free_name(self.folder / f"{self.stem}_earlier")
@@ -91,7 +93,3 @@ class Series:
             goes_on = after is not None and (path == self.log or keeps_labels)
             (outputs.copy if goes_on else outputs.set_aside)(path, folder / path.name)
         return folder
-
-
-def _text(path: Path) -> str | None:
-    return path.read_text("utf-8", "surrogateescape") if path.is_file() else None

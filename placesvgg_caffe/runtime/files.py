@@ -36,6 +36,11 @@ def read_text(path: Path, kind: str, limit: int) -> str:
     return text
 
 
+def text_as_written(path: Path) -> str:
+    """For comparing a file with what we would write there, whatever it holds by now."""
+    return path.read_text("utf-8", "surrogateescape")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(read_text(path, "file", 256 * MIB))

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from .errors import InputError
+from .files import text_as_written
 from .outputs import Kind, claimed, write_text
 from .runs import run_holding
 
@@ -22,12 +23,12 @@ def sealed(text: str) -> str:
 
 def was_generated(path: Path) -> bool:
     """Whether the file started as one of ours, edited since or not."""
-    return bool(_SEAL.search(path.read_text("utf-8", "surrogateescape")))
+    return bool(_SEAL.search(text_as_written(path)))
 
 
 def is_unedited(path: Path) -> bool:
-    text = path.read_text("utf-8", "surrogateescape")
-    return was_generated(path) and sealed(text) == text
+    text = text_as_written(path)
+    return bool(_SEAL.search(text)) and sealed(text) == text
 
 
 _GENERATED = Kind("a generated file without edits", is_unedited, follows_links=False)

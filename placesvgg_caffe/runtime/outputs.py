@@ -122,6 +122,13 @@ def claimed(path: Path, kind: Kind, overwrite: bool | None = None) -> Iterator[N
             del _claims[path]
 
 
+def _free_partial(path: Path) -> Path:
+    """Where `path` is built. The name is fixed, so that a killed run's leftover does not stay."""
+    partial = path.with_name(f".{path.name}.partial")
+    remove(partial)
+    return partial
+
+
 @contextmanager
 def _building(path: Path) -> Iterator[Path]:
     """A free name, whose file or folder replaces `path` when the block succeeds."""
@@ -129,9 +136,7 @@ def _building(path: Path) -> Iterator[Path]:
     target = claim.target
     refuse_input(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    # The name is fixed, so that a killed run's leftover does not stay for ever.
-    partial = target.with_name(f".{target.name}.partial")
-    remove(partial)
+    partial = _free_partial(target)
     try:
         yield partial
         if claim.sets_aside:
@@ -230,8 +235,7 @@ def set_aside(path: Path, target: Path) -> None:
         move(path, target)
         return
     _prepare_move(target)
-    spare = path.with_name(f".{path.name}.partial")
-    remove(spare)
+    spare = _free_partial(path)
     shutil.copy2(path, spare)
     shutil.move(path, target)
     spare.replace(path)

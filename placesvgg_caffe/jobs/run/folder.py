@@ -36,6 +36,10 @@ class RunFolder:
     def predictions(self, name: str) -> Path:
         return self.path / "results" / name / "predictions.npz"
 
+    def evaluation(self, name: str) -> list[Path]:
+        """The files that an evaluation writes: its figures, and its predictions."""
+        return [self.predictions(name).with_name("evaluate.json"), self.predictions(name)]
+
     def new_shelf(self, stage: str) -> Path:
         """A folder for what a stage made from other inputs. Nothing there is ever deleted."""
         return free_name(self.superseded / stage.replace(" ", "_"))

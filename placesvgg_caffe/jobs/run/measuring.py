@@ -50,7 +50,7 @@ def _open(run: RunFolder, name: str, compute: Compute) -> Model:
 
 
 def _evaluate(run: RunFolder, name: str, compute: Compute) -> None:
-    files = [run.predictions(name).with_name("evaluate.json"), run.predictions(name)]
+    files = run.evaluation(name)
     inputs = {"model": model_key(run, name), "data": data_keys(run), "engine": compute.engine}
     before, written = run.record["measured"].get(name, {}), list(map(digest, files))
     is_same = all(before.get(key) == value for key, value in inputs.items())

@@ -15,17 +15,13 @@ from ...model.accounts import contradictions
 from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
 from ...runtime import outputs
 from ...runtime.errors import InputError
-from ...runtime.files import fingerprint, read_json
+from ...runtime.files import fingerprint, read_json, text_as_written
 from ...runtime.generated import is_unedited, sealed, was_generated
 from .folder import RunFolder
 
 Texts = Mapping[Path, str]  # by their place in the run
 
 log = logging.getLogger(__name__)
-
-
-def _text(path: Path) -> str:
-    return path.read_text("utf-8", "surrogateescape")
 
 
 def _key(texts: Texts) -> str:
@@ -43,7 +39,9 @@ def generate(
     unedited = [place for place, path in present.items() if is_unedited(path)]
     if not before:  # the index was lost, but the unedited files still show their settings
         fit = unedited and all(
-            _text(present[place]) == texts[place] for place in unedited if place.suffix != ".json"
+            text_as_written(present[place]) == texts[place]
+            for place in unedited
+            if place.suffix != ".json"
         )
         before = {"key": _key(texts)} if fit else {}
     if before.get("key") != _key(texts) and "basis" in before and len(unedited) < len(present):
@@ -87,7 +85,7 @@ def _take_back(run: RunFolder, texts: Texts) -> None:
 
 def _is_damaged(path: Path, whole: str) -> bool:
     """Cut off or overwritten. A slip in an edit is the user's to mend, and is reported later."""
-    text = _text(path)
+    text = text_as_written(path)
     if is_unedited(path):
         return False
     is_cut_off = whole.startswith(text) or "\0" in text

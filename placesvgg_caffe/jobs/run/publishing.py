@@ -39,11 +39,12 @@ def _take_down_page(run: RunFolder) -> None:
         outputs.remove(run.report)
 
 
-def publish_with_page(run: RunFolder) -> None:
+def publish_with_page(run: RunFolder) -> dict[str, Any]:
     from ..report import write_report
 
-    publish(run)
+    results = publish(run)
     write_report([run.path], run.report, overwrite=True)
+    return results
 
 
 def _update(folder: Path, action: Callable[[RunFolder], object]) -> None:

@@ -34,7 +34,6 @@ from .folder import RunFolder
 from .index import claimed_run, provenance_in, read_run
 from .measuring import measure
 from .publishing import publish, publish_with_page
-from .results import current_results
 from .training import Start, finish_training
 
 FINE_TUNED = "finetuned"
@@ -181,8 +180,7 @@ def reproduce(request: Request) -> dict[str, Any]:
                 if run.record["about"]:
                     publish_with_page(run)
             raise
-        publish_with_page(run)
-        return current_results(run)
+        return publish_with_page(run)
 
 
 def _run_stages(

@@ -58,9 +58,9 @@ def furthest(run: RunFolder, name: str, series: Series, plan: Lineage) -> Snapsh
 def _require_whole(snapshot: Snapshot, needs_state: bool) -> None:
     weights = read_weights(snapshot.weights)
     blobs = [blob for layer in weights.values() for blob in layer]
-    if snapshot.record.identity not in (None, blob_digest(weights)) or not all(
-        map(is_finite, blobs)
-    ):
+    identity = snapshot.record.identity
+    is_altered = identity is not None and identity != blob_digest(weights)
+    if is_altered or not all(map(is_finite, blobs)):
         raise InputError(f"{snapshot.weights} is damaged, or has diverged")
     if not needs_state:
         return

@@ -67,7 +67,7 @@ def _validation_leaks(run: RunFolder) -> bool:
 
 def _keep_figures(run: RunFolder, name: str, entry: dict[str, Any], key: str) -> None:
     deploy, weights = run.deploy(name), run.weights(name)
-    files = [run.predictions(name).with_name("evaluate.json"), run.predictions(name)]
+    files = run.evaluation(name)
     if database(run, "val"):
         model = [digest(path) for path in (deploy, deploy.with_suffix(".json"), weights)]
         keys = {fingerprint([*model, engine], content_of(run, "val")): engine for engine in ENGINES}
