@@ -32,14 +32,14 @@ _NOT_IN_SETUP = (
 def preparation_of(run: RunInputs) -> Provenance:
     """The net, and how its first data layer prepares images."""
     graph, feed = run.train.graph, run.train.feeds[0][1]
-    crop = feed.spec.transform_param.crop_size
+    crop, size = feed.spec.transform_param.crop_size, feed.common_size()
     summary = feed.source.summary() if isinstance(feed.source, Records) else {}
     return Provenance(
         net=render_layers(graph.name, (layer.spec for layer in graph.layers)),
         mean=feed.mean,
         scale=as_typed(feed.scale),
-        size=feed.common_size(),
-        crop=(crop, crop) if crop else feed.common_size(),
+        size=size,
+        crop=(crop, crop) if crop else size,
         classes=feed.source.classes,
         names_inferred=feed.source.names_inferred,
         held_out=summary.get("held_out", []),
