@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from placesvgg_caffe.data.preparation import Preparation
 from placesvgg_caffe.data.views import View
-from placesvgg_caffe.engine.export import Standalone
-from placesvgg_caffe.engine.scorer import TorchScorer
-from placesvgg_caffe.formats.graph import build_graph
-from placesvgg_caffe.formats.prototxt import read_net
+from placesvgg_caffe.engines.torch.devices import Device
+from placesvgg_caffe.engines.torch.export import Standalone
+from placesvgg_caffe.engines.torch.scorer import TorchScorer
+from placesvgg_caffe.net.building import build_graph
 from placesvgg_caffe.net.scores import find_scores
+from placesvgg_caffe.net.text import read_net
 
 from .bench import agreement, random_weights
 
@@ -39,15 +41,16 @@ def rate(job: Callable[[], object]) -> float:
     return count / min(times)
 
 
-scorer = TorchScorer(graph, weights, output, torch.device("cpu"), torch.float32)
+as_they_are = Preparation(np.zeros((1, 1, 3)), 1, tuple(crop), tuple(crop), 3)
+scorer = TorchScorer(graph, weights, as_they_are, output, Device(), torch.float32)
 eager = Standalone(graph, weights, find_scores(graph), np.zeros(3, np.float32), 1)
 eager.to(memory_format=torch.channels_last)
 rgb = torch.from_numpy(images[..., ::-1].copy())
 frozen = torch.jit.optimize_for_inference(torch.jit.trace(eager, rgb[:2], check_trace=False))
-ours = torch.from_numpy(scorer(images.astype(np.float32), [View(0, 0)])[:, 0])
-ours = ours if graph.layers[-1].type == "Softmax" else ours.softmax(1)
+ours = torch.from_numpy(scorer.start(images, [View(0, 0)])()[:, 0])
+ours = ours if find_scores(graph).divisor else ours.softmax(1)
 print(
-    rate(lambda: scorer(images.astype(np.float32), [View(0, 0)])),
+    rate(lambda: scorer.start(images, [View(0, 0)])()),
     max(
         rate(lambda net=net, size=size: [net(part) for part in rgb.split(size)])
         for net in (eager, frozen)

@@ -15,9 +15,10 @@ from placesvgg_caffe import write_weights
 from placesvgg_caffe.data.images import encode, read_image, resize
 from placesvgg_caffe.data.sources import read_images
 from placesvgg_caffe.data.synthetic import draw_scenes
-from placesvgg_caffe.formats.graph import Graph, build_graph
-from placesvgg_caffe.formats.prototxt import read_net
 from placesvgg_caffe.formats.weights import Weights
+from placesvgg_caffe.net.building import build_graph
+from placesvgg_caffe.net.graph import Graph
+from placesvgg_caffe.net.text import read_net
 
 ROOT = Path(__file__).resolve().parent.parent
 CAFFE = ROOT / ".caffe" / "bin"
@@ -111,8 +112,10 @@ def random_weights(graph: Graph) -> Weights:
     rng, weights = np.random.default_rng(0), {}
     for layer in graph.learned:
         blobs = [rng.standard_normal(param.shape, np.float32) for param in layer.params]
-        if layer.type in ("BatchNorm", "Scale"):
-            blobs = [np.full_like(blob, 1 if layer.type == "BatchNorm" else 0.5) for blob in blobs]
+        if not layer.traits.multiplies:
+            blobs = [
+                np.full_like(blob, 1 if layer.traits.keeps_statistics else 0.5) for blob in blobs
+            ]
         else:
             blobs[0] *= np.sqrt(2 / blobs[0][0].size) / (1 if weights else 100)
             blobs[1:] = [bias / 100 for bias in blobs[1:]]

@@ -6,8 +6,9 @@ import sys
 import numpy as np
 
 from placesvgg_caffe import read_weights
-from placesvgg_caffe.formats import schema
-from placesvgg_caffe.formats.prototxt import parse, read_net, render
+from placesvgg_caffe.formats.prototxt import parse, render
+from placesvgg_caffe.net import messages
+from placesvgg_caffe.net.text import read_net
 
 from .bench import CAFFE, ROOT, Bench, agreement, row
 
@@ -23,12 +24,12 @@ def _solver(
     for layer in net.layer if exact else ():
         layer.phase = "TEST"
         data.transform_param.mirror = False
-    solver = parse(ROOT / "solvers/vgg16_bvlc.prototxt", schema.Solver())
+    solver = parse(ROOT / "solvers/vgg16_bvlc.prototxt", messages.Solver())
     for field in ("net", "test_iter", "test_interval", "snapshot"):
         solver.ClearField(field)
     settings = {"max_iter": steps, "iter_size": 1, "display": 1, "base_lr": 1e-6} | more
     solver.MergeFrom(
-        schema.Solver(
+        messages.Solver(
             net_param=net, snapshot_after_train=exact, snapshot_prefix="bench", **settings
         )
     )

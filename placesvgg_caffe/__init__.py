@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .data.records import iter_lmdb
     from .formats.weights import read_weights, write_weights
-    from .jobs.opening import load_model
+    from .jobs.api import Model, load_model
+    from .jobs.predict import Guess
     from .jobs.svm import LinearSVM
-    from .model.model import Guess, Model
     from .runtime.errors import InputError
 
 __version__ = "0.2.0"
@@ -26,10 +26,12 @@ __all__ = [
     "write_weights",
 ]
 _HOMES = {
+    "Guess": "jobs.predict",
     "InputError": "runtime.errors",
     "LinearSVM": "jobs.svm",
+    "Model": "jobs.api",
     "iter_lmdb": "data.records",
-    "load_model": "jobs.opening",
+    "load_model": "jobs.api",
     "read_weights": "formats.weights",
     "write_weights": "formats.weights",
 }
@@ -38,7 +40,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES.get(name, 'model.model')}", __name__), name)
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -70,7 +70,7 @@ def photos():
 @pytest.fixture
 def updates(monkeypatch):
     """Counts the solver's updates. Set `stop_at` to press Ctrl-C after that many."""
-    from placesvgg_caffe.engine.parameters import Parameters
+    from placesvgg_caffe.engines.torch.training.parameters import Parameters
 
     update, counter = Parameters.update, SimpleNamespace(count=0, stop_at=None)
 
@@ -96,3 +96,29 @@ def model(workshop):
     """The flags that name the workshop's model."""
     files = ["--model", "deploy.prototxt", "--weights", "init.caffemodel"]
     return [*files, "--mean", "110,120,130", "--scale", "0.02", "--size", "21"]
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """One pretend GPU in this process. Set `count` for more."""
+    from pretend_gpu import PretendGpus
+
+    pretend = PretendGpus()
+    for patch in pretend.patches():
+        monkeypatch.setattr(*patch)
+    with pretend:
+        yield pretend
+
+
+@pytest.fixture
+def gpus_in_children(tmp_path, monkeypatch):
+    """Call it to give every Python that is started from now on that many pretend GPUs."""
+
+    def provide(count):
+        site = tmp_path / "site"
+        site.mkdir(exist_ok=True)
+        start = f"import pretend_gpu\npretend_gpu.PretendGpus({count}).install()\n"
+        (site / "sitecustomize.py").write_text(start)
+        monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{Path(__file__).parent}")
+
+    return provide

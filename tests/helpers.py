@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 from google.protobuf import text_format
 
-from placesvgg_caffe.formats import schema
-from placesvgg_caffe.formats.graph import build_graph
 from placesvgg_caffe.formats.solverstate import read_state
 from placesvgg_caffe.formats.weights import read_weights
+from placesvgg_caffe.net import messages
+from placesvgg_caffe.net.building import build_graph
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("PLACESVGG_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -30,7 +30,8 @@ def needs(present, reason):
     return pytest.mark.skipif(not present and not os.environ.get("CI"), reason=reason)
 
 
-needs_caffe = needs((CAFFE / "caffe").exists(), "real Caffe is absent; run 'make caffe'")
+HAS_CAFFE = (CAFFE / "caffe").exists() or bool(os.environ.get("CI"))
+needs_caffe = needs(HAS_CAFFE, "real Caffe is absent; run 'make caffe'")
 needs_mpi = needs(shutil.which("mpirun"), "Open MPI is absent")
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no reference data: PLACESVGG_TEST_DATA")
 
@@ -80,7 +81,7 @@ def caffe_outputs(folder, deploy, weights, crops):
 
 
 def graph_of(text, phase="TEST"):
-    return build_graph(text_format.Parse(text, schema.Net()), "net", schema.State(phase=phase))
+    return build_graph(text_format.Parse(text, messages.Net()), "net", messages.State(phase=phase))
 
 
 def layer(kind, name, bottoms, top=None, extra=""):
@@ -100,8 +101,8 @@ def random_weights(graph, seed=0, pixels=1.0):
     rng, weights = np.random.default_rng(seed), {}
     for item in graph.learned:
         shapes = [param.shape for param in item.params]
-        if item.type in ("BatchNorm", "Scale"):
-            low = 0.3 if item.type == "Scale" else 0.8
+        if not item.traits.multiplies:
+            low = 0.8 if item.traits.keeps_statistics else 0.3
             blobs = [rng.uniform(low, low + 0.4, shape).astype(np.float32) for shape in shapes]
         else:
             blobs = [rng.random(shape, np.float32) - np.float32(0.5) for shape in shapes]
@@ -268,3 +269,8 @@ def add_randomness():
     edit("net.prototxt", "} # TEST", "crop_size: 12 }")
     edit("net.prototxt", "batch_size: 5", "batch_size: 5 shuffle: true")
     edit("net.prototxt", "# more", layer("Dropout", "drop6", "fc6", "fc6"))
+
+
+def add_batch_norm():
+    relu = 'layer { name: "relu1"'
+    edit("net.prototxt", relu, layer("BatchNorm", "bn", "conv1", "conv1") + relu)

@@ -12,6 +12,7 @@ from importlib import import_module
 
 from .. import __version__
 from ..runtime.errors import InputError, Interrupted
+from ..runtime.launchers import find_place
 from . import console, process
 
 COMMANDS = {
@@ -61,7 +62,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     process.configure()
     args = _parser(arguments[0]).parse_args(arguments)
     args.arguments = arguments
-    from ..runtime.cluster import find_place
     from .guard import guarded
 
     who = ""
@@ -70,6 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         who = f" on rank {place.rank}" if place.size > 1 else ""
         if place.size > 1 and args.command not in _SHARED_AMONG_RANKS:
             raise InputError(f"{args.command} runs as one process; start it without mpirun or srun")
+        process.take_share_of_cores(place)
         leads, caffe_log = place.rank == 0, args.command in ("train", "test", "time")
         with console.attached(leads, caffe_log), guarded(args, writes=leads):
             args.run(args)

@@ -1,23 +1,20 @@
-from ..formats.dialects import BVLC, FORK
 from . import console, flags
-
-_DIALECTS = {"bvlc": BVLC, "fork": FORK}
 
 
 def add_arguments(parser: flags.Parser) -> None:
     flags.add_start(parser)
-    flags.add_engine(parser, training=True)
-    flags.add_devices(parser)
+    flags.add_engine(parser, training=True, ranks=True)
     parser.add_argument(
-        "--dialect", choices=_DIALECTS, help="check for a Caffe that is not installed here"
+        "--dialect",
+        choices=flags.DIALECT_NAMES,
+        help="check for a Caffe that is not installed here",
     )
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.train import Training, inspect
+    from ..jobs.train import inspect
 
-    training = Training(args.solver, args.weights, args.snapshot)
-    inputs, found = inspect(training, flags.compute(args), _DIALECTS.get(args.dialect))
+    inputs, found = inspect(flags.training(args), flags.engine(args))
     console.print_table(inputs.train.graph.table(), words=3)
     print(
         "",

@@ -2,7 +2,6 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from ..options import Compute
 from ..runtime.runs import DRAWN_SCENES, DRAWN_TRANSFER
 from ..vgg.recipe import PRESETS
 from . import flags
@@ -30,13 +29,12 @@ def run(args: flags.Args) -> None:
     from ..data.synthetic import draw_scenes
     from ..jobs.run.reproduce import Request
 
-    compute = Compute(args.engine, args.precision)
     request = Request(
         args.data,
         args.out,
         PRESETS["small"],
         "The small preset",
-        compute=compute,
+        flags.engine(args),
         skip_bad=args.skip_bad,
     )
     if not args.data:

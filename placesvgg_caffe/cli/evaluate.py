@@ -31,15 +31,17 @@ def describe(protocol: dict[str, Any]) -> str:
 def run(args: flags.Args) -> None:
     from ..jobs.evaluate import evaluate
 
-    with flags.model(args) as model:
-        source = flags.source(args, model)
-        with flags.shared_sweep(args, model) as how:
-            found = evaluate(model, source, how, args.scores).summary
-    if not how.leads:
+    with flags.scoring(args) as scoring:
+        source = flags.source(args, scoring.model)
+        with flags.shared(args, scoring):
+            found = evaluate(scoring, source, flags.sweep(args), args.scores).summary
+    if not scoring.leads:
         return
     if args.json:
         write_json(args.json, found)
-    rows = [("Ten views", "")] * (args.views == 10) + [("Centre crop", "centre_")]
+    rows = [("Centre crop", "centre_")]
+    if args.views == 10:
+        rows.insert(0, ("Ten views", ""))
     table = [[title, *(f"{found[f'{key}top{k}']:.2f}%" for k in (1, 5))] for title, key in rows]
     console.print_table([[f"{found['images']:,} images", "Top-1", "Top-5"], *table])
     print(describe(found["protocol"]))

@@ -17,7 +17,8 @@ def add_arguments(parser: flags.Parser) -> None:
 def run(args: flags.Args) -> None:
     from ..jobs.export import export
 
-    with flags.model(args) as model:
-        difference = export(model, args.out)
+    with flags.scoring(args) as scoring:
+        difference = export(scoring, args.out)
     print(f"Wrote {args.out}. Its probabilities are within {difference:.0e} of the engine's.")
-    print(f"It takes uint8 RGB crops, N x {model.crop[0]} x {model.crop[1]} x {model.channels}.")
+    taken = scoring.model.preparation
+    print(f"It takes uint8 RGB crops, N x {taken.crop[0]} x {taken.crop[1]} x {taken.channels}.")

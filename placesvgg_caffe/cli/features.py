@@ -20,10 +20,10 @@ def add_arguments(parser: flags.Parser) -> None:
 def run(args: flags.Args) -> None:
     from ..jobs.features import write_features
 
-    with flags.model(args) as model:
-        source = flags.source(args, model, labelled=False)
-        blob = args.blob or model.feature_blob
-        with flags.shared_sweep(args, model) as how:
-            images, width = write_features(model, source, blob, how, args.out)
-    if how.leads:
+    with flags.scoring(args) as scoring:
+        source = flags.source(args, scoring.model, labelled=False)
+        blob = args.blob or scoring.model.feature_blob
+        with flags.shared(args, scoring):
+            images, width = write_features(scoring, source, blob, flags.sweep(args), args.out)
+    if scoring.leads:
         print(f"Wrote {images:,} x {width:,} values of {blob} to {args.out}")

@@ -10,18 +10,25 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..options import Compute
+from ..engines import open_engine
+from ..engines.options import ENGINES, PRECISIONS, Compute, Gpus
+from ..formats.dialects import BVLC, FORK
 from ..runtime.outputs import Kind
+from ..runtime.signals import Effects
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
     from ..data.sources import Source
-    from ..jobs.scoring import Sweep
-    from ..model.model import Model
+    from ..engines.protocol import Engine
+    from ..engines.tasks import Training
+    from ..jobs.scoring import Scoring, Sweep
+    from ..model.model import TrainedModel
 
 Parser = argparse.ArgumentParser
 Args = argparse.Namespace
 STDOUT = Path("-")
+DIALECT_NAMES = {"bvlc": BVLC, "fork": FORK}
+_LATEST = "latest"
 
 
 def natural(text: str) -> int:
@@ -55,10 +62,14 @@ def names(text: str) -> list[str]:
     return parts
 
 
-def _gpus(text: str) -> list[int] | str:
-    if text == "all":
-        return text
-    numbers = [natural(part) for part in names(text)]
+def _gpus(text: str) -> Gpus:
+    if text.lower() == "all":
+        return "all"
+    if text.lower() == "none":
+        return ()
+    if not all(part.isdecimal() for part in names(text)):
+        raise argparse.ArgumentTypeError(f"'{text}' is not GPUs' numbers, 'all' or 'none'")
+    numbers = tuple(map(natural, names(text)))
     if len(set(numbers)) < len(numbers):
         raise argparse.ArgumentTypeError("a GPU is named twice")
     return numbers
@@ -68,29 +79,33 @@ def caffe_style(name: str) -> tuple[str, str]:
     return f"--{name}", f"-{name}"
 
 
-def add_engine(parser: Parser, training: bool = False) -> None:
-    parser.add_argument(
-        "--engine", choices=["torch", "caffe"], default="torch", help="default: torch"
-    )
+def add_engine(parser: Parser, training: bool = False, ranks: bool = False) -> None:
+    add = parser.add_argument
+    add("--engine", choices=ENGINES, default="torch", help="default: torch")
     default = "bf16 where the hardware has it" if training else "fp32"
-    parser.add_argument("--precision", choices=["fp32", "bf16"], help=f"default: {default}")
+    add("--precision", choices=PRECISIONS, help=f"default: {default}")
+    several = "0,1|all" if training or ranks else "N"
+    add(*caffe_style("gpu"), type=_gpus, metavar=f"{several}|none", help="none is the CPU")
+    if ranks:
+        add("--ranks", type=count, metavar="N", help="processes; default: one per GPU")
+    if training:
+        add("--compile", action="store_true", help="train through torch.compile")
 
 
-def add_devices(parser: Parser, several: bool = True) -> None:
-    what = "0,1|all" if several else "N"
-    parser.add_argument(
-        *caffe_style("gpu"), type=_gpus, metavar=what, help="default: one GPU if any"
+def engine(args: Args) -> "Engine":
+    """The one place where the options of a computation are made."""
+    given = vars(args)
+    dialect = given.get("dialect")
+    options = Compute(
+        engine="caffe" if dialect else args.engine,
+        precision=None if dialect else args.precision,
+        gpus=args.gpu,
+        ranks=given.get("ranks"),
+        compiles=given.get("compile", False),
+        only_plans=given.get("dry_run", False),
+        dialect=DIALECT_NAMES[dialect] if dialect else None,
     )
-    if several:
-        parser.add_argument(
-            "--ranks", type=count, metavar="N", help="processes; default: one per GPU"
-        )
-    else:
-        parser.set_defaults(ranks=None)
-
-
-def compute(args: Args) -> Compute:
-    return Compute(args.engine, args.precision, args.gpu, args.ranks)
+    return open_engine(options)
 
 
 def add_preprocessing(parser: Parser) -> None:
@@ -113,19 +128,31 @@ def add_model(parser: Parser, several: bool = False) -> None:
     )
     parser.add_argument("--weights", type=Path, required=True, metavar="W", help="caffemodel")
     add_preprocessing(parser)
-    add_engine(parser)
-    add_devices(parser, several)
+    add_engine(parser, ranks=several)
 
 
-def model(args: Args, on: Compute | None = None) -> "Model":
+def model(args: Args) -> "TrainedModel":
     from ..jobs.opening import open_model
     from ..model.meaning import Stated
 
     stated = Stated(args.mean, args.scale, args.size, args.labels)
-    return open_model(args.model, args.weights, stated, on or compute(args))
+    return open_model(args.model, args.weights, stated)
 
 
-def source(args: Args, opened: "Model", labelled: bool = True) -> "Source":
+def scoring(args: Args) -> "Scoring":
+    from ..jobs.scoring import Scoring
+
+    chosen = engine(args)  # first, because it is quick to refuse
+    return Scoring(model(args), chosen)
+
+
+def sweep(args: Args) -> "Sweep":
+    from ..jobs.scoring import Sweep
+
+    return Sweep(args.views, args.batch_size)
+
+
+def source(args: Args, opened: "TrainedModel", labelled: bool = True) -> "Source":
     from ..data.sources import open_source
     from ..jobs.opening import held_out_by
 
@@ -161,16 +188,12 @@ def add_output(parser: Parser, name: str, kind: Kind | None = None, **options: A
 
 
 @contextmanager
-def shared_sweep(args: Args, opened: "Model") -> Iterator["Sweep"]:
-    """A sweep over as many ranks as the launcher, --gpu or --ranks give."""
-    from ..jobs.scoring import Sweep, together
+def shared(args: Args, opened: "Scoring") -> Iterator[None]:
+    """Score on as many ranks as the launcher, --gpu or --ranks give."""
     from ..runtime import cluster
 
-    with (
-        cluster.ranks(opened.compute.processes(), args.arguments) as place,
-        together(place, opened) as ranks,
-    ):
-        yield Sweep(args.views, args.batch_size, ranks)
+    with cluster.ranks(opened.engine.processes(), args.arguments) as place, opened.shared(place):
+        yield
 
 
 def add_recipe(parser: Parser, depths: str) -> None:
@@ -217,8 +240,19 @@ def add_start(parser: Parser) -> None:
         help="caffemodels to start from, separated by commas",
     )
     parser.add_argument(
-        *caffe_style("snapshot"), type=Path, metavar="STATE", help="solverstate to resume from"
+        *caffe_style("snapshot"),
+        type=lambda text: text if text == _LATEST else Path(text),
+        metavar="STATE|latest",
+        help="solverstate to resume from; latest starts afresh if there is none yet",
     )
+
+
+def training(args: Args, effects: Effects = Effects()) -> "Training":
+    from ..engines.tasks import Training
+
+    if args.snapshot == _LATEST:
+        return Training(args.solver, args.weights, takes_latest=True, effects=effects)
+    return Training(args.solver, args.weights, args.snapshot, effects=effects)
 
 
 def _weight_files(text: str) -> list[Path]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..runtime.cluster import find_place
 from ..runtime.inputs import protected
+from ..runtime.launchers import find_place
 from ..runtime.outputs import claimed
 from ..runtime.runs import run_holding
 from .flags import STDOUT, Args

@@ -18,13 +18,13 @@ def add_arguments(parser: flags.Parser) -> None:
     else:
         add(*named("phase"), choices=["TRAIN", "TEST"], default="TRAIN", help="default: TRAIN")
     flags.add_engine(parser)
-    flags.add_devices(parser, several=False)
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.measure import Measurement, measure
+    from ..engines.tasks import Measurement
+    from ..jobs.measure import measure
 
     job = Measurement(
         args.command, args.model, args.weights, args.iterations, args.phase, args.level, args.stage
     )
-    measure(job, flags.compute(args))
+    measure(job, flags.engine(args))

@@ -25,23 +25,23 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.predict import find_images, predict, write_heatmaps
-    from ..jobs.scoring import Sweep
+    from ..jobs.heatmaps import write_heatmaps
+    from ..jobs.predict import find_images, predict
 
     if args.heatmap:
         require_writable(args.heatmap / "heatmap.jpg")
     paths = find_images(args.images)
-    with flags.model(args) as model:
-        guesses = predict(model, paths, Sweep(args.views, args.batch_size), args.top)
+    how = flags.sweep(args)
+    with flags.scoring(args) as scoring:
+        guesses = predict(scoring, paths, how, args.top)
         entries = [
             {"image": str(path), "predictions": [guess._asdict() for guess in best]}
             for path, best in zip(paths, guesses)
         ]
         if args.heatmap:
-            model.close()
-            drawn = write_heatmaps(
-                model, paths, [best[0].label for best in guesses], args.views, args.heatmap
-            )
+            scoring.close()
+            labels = [best[0].label for best in guesses]
+            drawn = write_heatmaps(scoring, paths, labels, how, args.heatmap)
             for file, entry in zip(drawn, entries):
                 entry["heatmap"] = str(file)
     if args.json == flags.STDOUT:

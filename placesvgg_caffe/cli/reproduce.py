@@ -1,7 +1,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..options import Compute
 from ..runtime.errors import InputError
 from . import console, flags
 
@@ -53,6 +52,7 @@ def run(args: flags.Args) -> None:
         raise InputError(
             f"{given[0]} {'does not go' if args.weights else 'only goes'} with --weights"
         )
+    engine = flags.engine(args)
     title, trained = f"The {args.preset or 'paper'} preset", None
     if args.weights:
         args.model = args.model or args.weights.parent / "deploy.prototxt"
@@ -60,7 +60,7 @@ def run(args: flags.Args) -> None:
             raise InputError(
                 f"{args.model} does not exist. Give the weights' deploy net as --model"
             )
-        title, trained = f"Fine-tuned from {args.weights.name}", flags.model(args, on=Compute())
+        title, trained = f"Fine-tuned from {args.weights.name}", flags.model(args)
     request = Request(
         data=args.data,
         out=args.out,
@@ -68,7 +68,7 @@ def run(args: flags.Args) -> None:
         title=title,
         depths=args.depth or (11, 13, 16),
         transfer=args.transfer,
-        compute=Compute(args.engine, args.precision),
+        engine=engine,
         gpus=args.gpus,
         encode=args.encode,
         skip_bad=args.skip_bad,

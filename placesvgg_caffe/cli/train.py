@@ -1,16 +1,15 @@
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from ..runtime.errors import InputError
+from ..runtime.signals import Effects
 from . import flags
 from .guard import keeping_results_true
 
 
 def add_arguments(parser: flags.Parser) -> None:
     flags.add_start(parser)
-    flags.add_engine(parser, training=True)
-    flags.add_devices(parser)
+    flags.add_engine(parser, training=True, ranks=True)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
         effects = ["stop", "snapshot", "none"]
         parser.add_argument(
@@ -25,18 +24,16 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..formats.solver import read_solver
-    from ..jobs.train import Training, caffe_command, train
-    from ..runtime.signals import Effects
+    from ..jobs.train import resolved, train
+    from ..net.solver import read_solver
 
-    effects = Effects(args.sigint_effect, args.sighup_effect)
-    training = Training(args.solver, args.weights, args.snapshot, effects=effects)
-    if not args.dry_run:
-        with keeping_results_true(read_solver(args.solver).log_path) as begun:
-            train(replace(training, on_start=begun), flags.compute(args))
-    elif args.engine == "caffe":
-        solver = read_solver(args.solver)
-        move = "" if solver.base == Path() else f"cd {shlex.quote(str(solver.base))} && "
-        print(move + shlex.join(caffe_command(solver, training, flags.compute(args))))
-    else:
+    if args.dry_run and args.engine != "caffe":
         raise InputError("--dry-run goes with --engine caffe. 'placesvgg check' examines any run")
+    engine, solver = flags.engine(args), read_solver(args.solver)
+    training = flags.training(args, Effects(args.sigint_effect, args.sighup_effect))
+    if args.dry_run:
+        move = "" if solver.base == Path() else f"cd {shlex.quote(str(solver.base))} && "
+        print(move + shlex.join(engine.command(solver, resolved(training))))
+        return
+    with keeping_results_true(solver.log_path) as begun:
+        train(training, engine, on_start=begun)

@@ -28,12 +28,11 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.scoring import Sweep
     from ..jobs.transfer import open_transfer_set, transfer
 
     data = open_transfer_set(args.data)
-    with flags.model(args) as model:
-        found = transfer(model, data, Sweep(args.views, args.batch_size), args.blob, args.svm_c)
+    with flags.scoring(args) as scoring:
+        found = transfer(scoring, data, flags.sweep(args), args.blob, args.svm_c)
     if args.json:
         write_json(args.json, found)
     partitions = found["partitions"]

@@ -33,8 +33,8 @@ def add_arguments(parser: flags.Parser) -> None:
 
 
 def run(args: flags.Args) -> None:
-    from ..formats.shapes import show
     from ..jobs.opening import provenance_of
+    from ..net.shapes import show
     from ..vgg.transplant import Transplant, transplant
 
     plan = Transplant(args.source, args.target, args.layers, args.identity, args.seed)

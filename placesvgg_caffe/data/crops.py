@@ -11,14 +11,16 @@ _DEFAULT_RATIOS = (1.0, 0.875, 0.75, 0.66)
 _CORNERS_AND_CENTRE = [(0, 0), (0, 4), (4, 0), (4, 4), (2, 2)]
 _EDGES_AND_QUARTERS = [(0, 2), (4, 2), (2, 0), (2, 4), (1, 1), (1, 3), (3, 1), (3, 3)]
 
-Region = tuple[int, int, int, int]  # top, left, height, width
+Region = tuple[int, int, int, int, bool]  # top, left, height, width, and whether it is mirrored
 
 
 class CropSampler:
     def __init__(self, transform: Message, training: bool) -> None:
         self._transform, self._training = transform, training
         self._crop: int = transform.crop_size
-        self._spots = _CORNERS_AND_CENTRE + _EDGES_AND_QUARTERS * transform.more_fix_crop
+        self._spots = list(_CORNERS_AND_CENTRE)
+        if transform.more_fix_crop:
+            self._spots += _EDGES_AND_QUARTERS
         self._sizes: dict[Size, list[Size]] = {}
 
     def sizes(self, image: Size) -> list[Size]:
@@ -47,13 +49,15 @@ class CropSampler:
         ]
 
     def region(self, image: Size, draws: list[float]) -> Region:
-        """The region that three uniform numbers in [0, 1) select."""
+        """The region that four uniform numbers in [0, 1) select."""
         sizes = self.sizes(image)
         height, width = sizes[int(draws[0] * len(sizes))]
         down, across = image[0] - height, image[1] - width
         if not self._training:
-            return down // 2, across // 2, height, width
-        if self._transform.fix_crop:
+            top, left = down // 2, across // 2
+        elif self._transform.fix_crop:
             row, column = self._spots[int(draws[1] * len(self._spots))]
-            return down // 4 * row, across // 4 * column, height, width
-        return int(draws[1] * (down + 1)), int(draws[2] * (across + 1)), height, width
+            top, left = down // 4 * row, across // 4 * column
+        else:
+            top, left = int(draws[1] * (down + 1)), int(draws[2] * (across + 1))
+        return top, left, height, width, self._transform.mirror and draws[3] < 0.5

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..formats.graph import DATA_TYPES, Graph, Layer, build_graph
-from ..formats.schema import Message, choice
-from ..formats.shapes import Shape
-from ..formats.solver import NetSource
+from ..formats.schema import Message
+from ..net.building import build_graph
+from ..net.graph import Graph, Layer
+from ..net.shapes import Shape
+from ..net.solver import NetSource
 from ..runtime.errors import InputError
 from .feed import Batch, Feed
 
@@ -18,9 +19,9 @@ class FedNet:
     graph: Graph
     feeds: list[tuple[Layer, Feed]]
 
-    def batches(self, number: int, seed: int) -> list[Batch]:
+    def batches(self, number: int, seed: int, whole: bool = False) -> list[Batch]:
         """Batch `number` of every data layer."""
-        batches = [feed.batch(number, seed) for _, feed in self.feeds]
+        batches = [feed.batch(number, seed, whole) for _, feed in self.feeds]
         for (layer, feed), batch in zip(self.feeds, batches):
             if problem := self.label_problem(layer, feed, batch.labels):
                 raise InputError(problem)
@@ -46,10 +47,10 @@ class FedNet:
 def open_net(source: NetSource, base: Path) -> FedNet:
     feeds = []
 
-    def data_shape(spec: Message) -> Shape:
-        training = choice(spec if spec.HasField("phase") else source.state, "phase") == "TRAIN"
+    def data_shape(spec: Message, training: bool) -> Shape:
         feeds.append(Feed(spec, base, training))
         return feeds[-1].shape
 
     graph = build_graph(source.net, source.origin, source.state, data_shape)
-    return FedNet(graph, list(zip((x for x in graph.layers if x.type in DATA_TYPES), feeds)))
+    readers = [layer for layer in graph.sources if layer.kind.reads_data]
+    return FedNet(graph, list(zip(readers, feeds)))

@@ -1,6 +1,7 @@
 """A Data or ImageData layer. Batch number n is a function of n and the seed alone, so any
 process can make any batch, and a resumed run needs no saved position."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -8,47 +9,53 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..formats.graph import data_param
 from ..formats.mean import from_values, read_mean
 from ..formats.schema import Message, choice
-from ..formats.shapes import Shape, show
+from ..net.layers import type_of
+from ..net.layers.record import LayerType
+from ..net.shapes import Shape, show
 from ..runtime.errors import InputError
-from .crops import CropSampler
+from .crops import CropSampler, Region
 from .images import resize
 from .lists import read_list
 from .records import Records
 from .sources import Source
-from .views import View, cut
+from .views import Size
 
 
 @dataclass(frozen=True)
 class Batch:
-    pixels: np.ndarray  # N x H x W x C, as stored: the mean and the scale are applied on the device
+    """Pixels as they are stored. The mean and the scale are applied on the device."""
+
+    pixels: np.ndarray  # N x H x W x C
     labels: np.ndarray
-    mean: np.ndarray  # 1 x 1 x 1 x C, or a crop of the mean image for each sample
+    regions: np.ndarray  # for each image, its crop's top, left, height, width and mirroring
+    is_cut: bool  # whether the pixels are the crops already, or the whole images
 
 
-def open_layer_source(spec: Message, base: Path) -> Source:
-    param = data_param(spec)
-    if not param.source:
+def _open_source(kind: LayerType, settings: Message, base: Path) -> Source:
+    if not settings.source:
         raise InputError("source is missing")
-    if spec.type == "ImageData":
-        return read_list(base / param.source, base / param.root_folder).present()
-    if choice(param, "backend") != "LMDB":
+    if kind.source == "list":
+        return read_list(base / settings.source, base / settings.root_folder).present()
+    if choice(settings, "backend") != "LMDB":
         raise InputError("it needs 'backend: LMDB'. Caffe's default, LevelDB, is not supported")
-    return Records(base / param.source)
+    return Records(base / settings.source)
 
 
 class Feed:
     def __init__(self, spec: Message, base: Path, training: bool) -> None:
-        self.spec, self.source = spec, open_layer_source(spec, base)
-        param, transform = data_param(spec), spec.transform_param
+        kind = type_of(spec)
+        param, transform = kind.settings_of(spec), spec.transform_param
+        self.spec, self.source = spec, _open_source(kind, param, base)
         self.batch_size: int = param.batch_size
         self.scale: float = transform.scale
-        self.shuffles: bool = param.shuffle
+        self._shuffles, self._most_skipped = param.shuffle, param.rand_skip
+        # The fork's Data layer reads its first epoch in order.
+        self.shuffles_at_once: bool = param.shuffle and kind.source == "list"
         self._sampler = CropSampler(transform, training)
         self._resize_to, self._channels = None, None
-        if spec.type == "ImageData":
+        if kind.source == "list":
             self._channels = 3 if param.is_color else 1
             if bool(param.new_height) != bool(param.new_width):
                 raise InputError("give both new_height and new_width, or neither")
@@ -64,13 +71,14 @@ class Feed:
             first = self._load(0)[0]
         self.image_shape, self._dtype = first.shape, first.dtype
         self._sampler.sizes(first.shape[:2])
-        self._size = (transform.crop_size,) * 2 if transform.crop_size else first.shape[:2]
+        side = transform.crop_size
+        self.crop: Size = (side, side) if side else (first.shape[0], first.shape[1])
         self.mean = self._read_mean(base)
         self._order = lru_cache(2)(self._draw_order)
 
     @property
     def shape(self) -> Shape:
-        return (self.image_shape[2], *self._size)
+        return (self.image_shape[2], *self.crop)
 
     def common_size(self) -> tuple[int, int] | None:
         """The height and width of the images that crops are cut from, unless they vary."""
@@ -102,43 +110,50 @@ class Feed:
 
     def positions(self, number: int, seed: int) -> list[int]:
         """The records of a batch. Reading wraps round in mid-batch."""
-        skip = data_param(self.spec).rand_skip
+        skip = self._most_skipped
         start = number * self.batch_size + (seed % skip if skip else 0)
         places = (divmod(start + i, len(self.source)) for i in range(self.batch_size))
-        # The fork's Data layer reads its first epoch in order; ImageData shuffles from the start.
-        ordered_epochs = int(self.spec.type == "Data")
-        return [
-            int(self._order(seed, epoch)[place])
-            if self.shuffles and epoch >= ordered_epochs
-            else place
-            for epoch, place in places
-        ]
+        return [self._record_at(place, epoch, seed) for epoch, place in places]
 
-    def batch(self, number: int, seed: int) -> Batch:
+    def _record_at(self, place: int, epoch: int, seed: int) -> int:
+        is_shuffled = self.shuffles_at_once or (self._shuffles and epoch > 0)
+        return int(self._order(seed, epoch)[place]) if is_shuffled else place
+
+    def _samples(self, number: int, seed: int) -> Iterator[tuple[np.ndarray, int, Region]]:
+        """Each image of a batch, with its label and the region that is to be cut from it."""
         transform = self.spec.transform_param
         draws = np.random.default_rng([seed, 0, number]).random((self.batch_size, 4)).tolist()
-        pixels = np.empty((self.batch_size, *self._size, self.shape[0]), self._dtype)
-        labels = np.empty(self.batch_size, np.int64)
         may_vary = transform.crop_size and self.mean.shape[:2] == (1, 1)
-        mirror, views = transform.mirror, []
-        for slot, (position, draw) in enumerate(zip(self.positions(number, seed), draws)):
-            image, labels[slot] = self._load(position)
+        for position, draw in zip(self.positions(number, seed), draws):
+            image, label = self._load(position)
             fits = image.shape[2] == self.shape[0] if may_vary else image.shape == self.image_shape
             if not fits or image.dtype != self._dtype:
                 raise InputError(
                     f"{self.source.name(position)} in {self.source.origin} is {show(image.shape)}, "
                     f"but the first image is {show(self.image_shape)}"
                 )
-            top, left, height, width = self._sampler.region(image.shape[:2], draw)
-            crop = resize(image[top : top + height, left : left + width], self._size)
-            mirrored = mirror and draw[3] < 0.5
+            yield image, label, self._sampler.region(image.shape[:2], draw)
+
+    def batch(self, number: int, seed: int, whole: bool = False) -> Batch:
+        """`whole` leaves the cutting to a GPU, provided that the images are of one size."""
+        samples: Iterable[tuple[np.ndarray, int, Region]] = self._samples(number, seed)
+        if whole:
+            samples = list(samples)
+            images, labels, regions = zip(*samples)
+            if len({image.shape for image in images}) == 1:
+                return Batch(np.stack(images), np.array(labels), np.array(regions), is_cut=False)
+        return self._cut(samples)
+
+    def _cut(self, samples: Iterable[tuple[np.ndarray, int, Region]]) -> Batch:
+        pixels = np.empty((self.batch_size, *self.crop, self.shape[0]), self._dtype)
+        labels, regions = [], []
+        for slot, (image, label, region) in zip(pixels, samples):
+            top, left, height, width, mirrored = region
+            crop = resize(image[top : top + height, left : left + width], self.crop)
             if mirrored:
-                cv2.flip(crop, 1, pixels[slot])
+                cv2.flip(crop, 1, slot)
             else:
-                pixels[slot] = crop
-            views.append(View(top, left, mirrored))
-        if self.mean.shape[:2] == (1, 1):
-            return Batch(pixels, labels, self.mean[None])
-        if transform.multi_scale:  # the fork then reads the mean's top-left corner
-            views = [View(0, 0, view.mirrored) for view in views]
-        return Batch(pixels, labels, cut(self.mean[None], views, self._size))
+                slot[...] = crop
+            labels.append(label)
+            regions.append(region)
+        return Batch(pixels, np.array(labels), np.array(regions), is_cut=True)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..formats.solver import SolverFile
 from ..formats.solverstate import SolverState, read_state, weights_of
-from ..formats.weights import Match, Weights, fits, load_complete, match, read_weights
+from ..formats.weights import Weights, read_weights
+from ..net.matching import Match, fits, load_complete, match
+from ..net.solver import SolverFile
 from ..runtime.errors import InputError
 from .fed_net import FedNet, open_net
 
@@ -20,6 +21,16 @@ class RunInputs:
     start: Match  # the layers that begin from those files
     snapshot: Path | None
     state: SolverState | None
+
+    @property
+    def first_iteration(self) -> int:
+        return self.state.iteration if self.state else 0
+
+    @property
+    def resumes_in_place(self) -> bool:
+        """Whether a snapshot of the first iteration would replace the one that is resumed."""
+        own = self.solver.snapshot_path(self.first_iteration, "caffemodel")
+        return self.state is not None and own.exists() and own.samefile(self.weight_files[0])
 
 
 def open_run(solver: SolverFile, weights: Sequence[Path], snapshot: Path | None) -> RunInputs:

@@ -1,11 +1,12 @@
-"""Protobuf classes built from `fields` at import, so that no `protoc` is needed."""
+"""Protobuf classes built from declarations like those in `fields`, with no `protoc`."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from .fields import ENUMS, MESSAGES
+from .fields import BINARY
 
 # The classes exist only at run time, so a type checker cannot know their fields.
 Message = Any
@@ -14,21 +15,22 @@ _Field = descriptor_pb2.FieldDescriptorProto
 _ENTRY = re.compile(r"(\w+):(\w+)(\[\])?(?:@(\d+))?(?:=(\S+))?")
 
 
-def _declare() -> Any:
+def declare(messages: Mapping[str, str], enums: Mapping[str, str]) -> dict[str, Any]:
+    """The class of each message, by name."""
     file = descriptor_pb2.FileDescriptorProto(name="placesvgg.proto", syntax="proto2")
-    for name, values in ENUMS.items():
+    for name, values in enums.items():
         # Each enum gets a message of its own, because several share a value's name.
         enum = file.message_type.add(name=name).enum_type.add(name="Value")
         for number, value in enumerate(values.split()):
             enum.value.add(name=value, number=number)
-    for name, entries in MESSAGES.items():
+    for name, entries in messages.items():
         message = file.message_type.add(name=name)
         for place, (field, kind, many, tag, default) in enumerate(_ENTRY.findall(entries), 1):
             label = _Field.LABEL_REPEATED if many else _Field.LABEL_OPTIONAL
             added = message.field.add(name=field, number=int(tag or place), label=label)
-            if kind in ENUMS:
+            if kind in enums:
                 added.type, added.type_name = _Field.TYPE_ENUM, f".{kind}.Value"
-            elif kind in MESSAGES:
+            elif kind in messages:
                 added.type, added.type_name = _Field.TYPE_MESSAGE, f".{kind}"
             else:
                 added.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
@@ -36,24 +38,14 @@ def _declare() -> Any:
                 added.default_value = default
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return pool
+    return {
+        name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in messages
+    }
 
 
-_POOL = _declare()
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-
-
-Blob = _message("Blob")
-Datum = _message("Datum")
-Filler = _message("Filler")
-Layer = _message("Layer")
-Net = _message("Net")
-Param = _message("Param")
-Solver = _message("Solver")
-State = _message("State")
+_BINARY = declare(BINARY, {})
+Blob = _BINARY["Blob"]
+Datum = _BINARY["Datum"]
 
 
 def choice(message: Message, field: str) -> str:

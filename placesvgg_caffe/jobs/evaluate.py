@@ -14,11 +14,11 @@ from ..data.imageset import ImageSet, numbers_by_paths
 from ..data.sources import Source
 from ..data.views import centre_index
 from ..formats.arrays import append_rows, begin_npy
-from ..model.model import Model
+from ..model.model import TrainedModel
 from ..runtime.errors import InputError
 from ..runtime.outputs import writing
 from .opening import refuse_trained_images
-from .scoring import Sweep, protocol, sweep
+from .scoring import Scoring, Sweep
 
 _PLACES205 = 205  # its index is not in sorted order
 
@@ -33,7 +33,7 @@ class Evaluation:
     confidence: np.ndarray
 
 
-def renumbering(model: Model, source: Source) -> np.ndarray | None:
+def renumbering(model: TrainedModel, source: Source) -> np.ndarray | None:
     """The model's number for each of the source's labels, or None if they already agree."""
     if source.classes is None or source.names_inferred:
         return _by_paths(source, model.classes) if model.classes else None
@@ -81,7 +81,7 @@ def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -
     return numbers[labels]
 
 
-def _mind_trained_images(model: Model, source: Source) -> None:
+def _mind_trained_images(model: TrainedModel, source: Source) -> None:
     """Weights know the held-out images of a folder that we split for them."""
     refuse_trained_images(model, source)
     held_out = model.provenance.held_out
@@ -100,8 +100,11 @@ def _ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return ((probabilities > true) | ((probabilities == true) & earlier)).sum(1)
 
 
-def evaluate(model: Model, source: Source, how: Sweep, scores: Path | None = None) -> Evaluation:
+def evaluate(
+    scoring: Scoring, source: Source, how: Sweep, scores: Path | None = None
+) -> Evaluation:
     """Score every image once. `scores` receives the N x classes averaged probabilities."""
+    model, blob = scoring.model, scoring.model.scores.blob
     model.require_classifier()
     numbers = renumbering(model, source)
     _mind_trained_images(model, source)
@@ -119,17 +122,18 @@ def evaluate(model: Model, source: Source, how: Sweep, scores: Path | None = Non
 
     def averaged_and_centre(values: np.ndarray) -> np.ndarray:
         probabilities = model.as_probabilities(values)
-        return np.stack([probabilities.mean(1), probabilities[:, centre_index(how.views)]])
+        return np.stack([probabilities.mean(1), probabilities[:, centre_index(how.views)]], 1)
 
     if isinstance(source, ImageSet):
         checked(source.labels)
     rows = []
     with ExitStack() as stack:
-        file = stack.enter_context(writing(scores)) if scores and how.leads else None
+        file = stack.enter_context(writing(scores)) if scores and scoring.leads else None
         if file:
             begin_npy(file, (len(source), model.class_count))
-        batches = sweep(model, source, model.output, how, averaged_and_centre, "Evaluating")
-        for (averaged, centre), labels in batches:
+        batches = scoring.sweep(source, blob, how, averaged_and_centre, "Evaluating")
+        for both, labels in batches:
+            averaged, centre = both[:, 0], both[:, 1]
             labels = checked(labels)
             ranks = (_ranks(averaged, labels), _ranks(centre, labels))
             rows.append((labels, averaged.argmax(1), averaged.max(1), *ranks))
@@ -140,6 +144,6 @@ def evaluate(model: Model, source: Source, how: Sweep, scores: Path | None = Non
         "images": len(labels),
         **{f"top{k}": 100 * float(np.mean(rank < k)) for k in (1, 5)},
         **{f"centre_top{k}": 100 * float(np.mean(centre_rank < k)) for k in (1, 5)},
-        "protocol": protocol(model, model.output, how.views),
+        "protocol": scoring.protocol(blob, how),
     }
     return Evaluation(summary, labels, predicted, confidence)

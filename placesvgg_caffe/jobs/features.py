@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Iterator
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +9,23 @@ import numpy as np
 from ..data.imageset import ImageSet
 from ..data.sources import Source
 from ..formats.arrays import append_rows, begin_npy
-from ..model.model import Model
 from ..runtime.outputs import writing
 from .evaluate import renumbered, renumbering
-from .scoring import Sweep, sweep
+from .scoring import Labelled, Scoring, Sweep
 
 
-def feature_width(model: Model, blob: str) -> int:
-    return prod(model.graph.up_to(blob).shapes[blob][1:])
-
-
-def extract(
-    model: Model, source: Source, blob: str, how: Sweep
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    return sweep(model, source, blob, how, lambda values: values.mean(1), f"Extracting {blob}")
+def extract(scoring: Scoring, source: Source, blob: str, how: Sweep) -> Iterator[Labelled]:
+    return scoring.sweep(source, blob, how, lambda values: values.mean(1), f"Extracting {blob}")
 
 
 def write_features(
-    model: Model, source: Source, blob: str, how: Sweep, out: Path
+    scoring: Scoring, source: Source, blob: str, how: Sweep, out: Path
 ) -> tuple[int, int]:
     """Write an .npz of `features`, `labels` and, where they are known, `names` and `classes`."""
-    shape = (len(source), feature_width(model, blob))
-    batches = extract(model, source, blob, how)
-    if not how.leads:
+    model = scoring.model
+    shape = (len(source), model.width_of(blob))
+    batches = extract(scoring, source, blob, how)
+    if not scoring.leads:
         for _ in batches:
             pass
         return shape

@@ -11,11 +11,15 @@ import numpy as np
 
 from ..data.label_files import read_classes
 from ..formats import wire
-from ..formats.graph import build_graph
 from ..formats.mean import from_values
-from ..formats.prototxt import render_layers
-from ..formats.provenance import Provenance, blob_digest, read_provenance
-from ..formats.weights import encode, match
+from ..formats.weights import Weights, encode
+from ..model.provenance import Provenance, blob_digest, read_provenance
+from ..net.building import build_graph
+from ..net.fold import fold
+from ..net.graph import Graph
+from ..net.matching import match
+from ..net.passes import as_deploy, batch_norm_names, with_batch_norm
+from ..net.text import render_layers
 from ..runtime.errors import InputError, some
 from ..runtime.files import read_json
 from ..runtime.generated import write_generated
@@ -26,11 +30,8 @@ from ..vgg.recipe import PRESETS
 
 WEIGHTS_FILE = "weights.caffemodel"
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-_HEADS = (
-    ("classifier.0", "classifier.3", "classifier.6"),  # torchvision
-    ("pre_logits.fc1", "pre_logits.fc2", "head.fc"),  # timm
-)
-_BATCH_NORM_EPS = 1e-5
+_TORCHVISION_HEAD = ("classifier.0", "classifier.3", "classifier.6")
+_TIMM_HEAD = ("pre_logits.fc1", "pre_logits.fc2", "head.fc")
 _MARK = "imported "
 
 Tensors = dict[str, np.ndarray]
@@ -69,14 +70,26 @@ def _take(
 
 
 def _convolution(tensors: Tensors, index: int) -> list[np.ndarray]:
-    weight, bias = _take(tensors, f"features.{index}")
-    if f"features.{index + 1}.running_var" not in tensors:
-        return [weight, bias]
-    parts = ("weight", "bias", "running_mean", "running_var")
-    gain, shift, mean, variance = _take(tensors, f"features.{index + 1}", parts)
-    tensors.pop(f"features.{index + 1}.num_batches_tracked", None)
-    factor = gain / np.sqrt(variance + _BATCH_NORM_EPS)
-    return [weight * factor[:, None, None, None], (bias - mean) * factor + shift]
+    """Its weight and bias, and then the mean, variance, gain and shift of any BatchNorm."""
+    blobs = _take(tensors, f"features.{index}")
+    if f"features.{index + 1}.running_var" in tensors:
+        parts = ("running_mean", "running_var", "weight", "bias")
+        blobs += _take(tensors, f"features.{index + 1}", parts)
+        tensors.pop(f"features.{index + 1}.num_batches_tracked", None)
+    return blobs
+
+
+def _plain_weights(graph: Graph, layers: list[list[np.ndarray]], source: str) -> Weights:
+    """For a net without BatchNorm: the checkpoint's are put into it, and folded away."""
+    weights, normalised = {}, []
+    for layer, blobs in zip(graph.learned, layers):
+        weights[layer.name] = blobs[:2]
+        if len(blobs) > 2:
+            statistics, scale = batch_norm_names(layer.name)
+            weights[statistics], weights[scale] = [*blobs[2:4], np.ones(1, np.float32)], blobs[4:]
+            normalised.append(layer.name)
+    unfolded = build_graph(with_batch_norm(as_deploy(graph), normalised), graph.origin)
+    return fold(unfolded, match(unfolded, weights, source).copied)[1]
 
 
 def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[np.ndarray]]]:
@@ -88,9 +101,10 @@ def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[n
     gap = 3 if "features.1.running_var" in tensors else 2
     blocks = [[_convolution(tensors, 0)]]
     for before, index in pairwise(indices):
-        blocks += [[]] * (index - before > gap)
+        if index - before > gap:
+            blocks.append([])
         blocks[-1].append(_convolution(tensors, index))
-    names = _HEADS[f"{_HEADS[0][0]}.weight" not in tensors]
+    names = _TORCHVISION_HEAD if "classifier.0.weight" in tensors else _TIMM_HEAD
     head = [_take(tensors, name) for name in names]
     return blocks, [[weight.reshape(len(weight), -1), bias] for weight, bias in head]
 
@@ -110,7 +124,7 @@ def import_vgg(
 
 
 def _import(source: str, out: Path, labels: Path | None, overwrite: bool) -> Imported:
-    from ..engine.checkpoint import read_checkpoint
+    from ..engines.torch.checkpoint import read_checkpoint
 
     checkpoint, config_path = _fetch(source)
     config = read_json(config_path) if config_path.exists() else {}
@@ -161,7 +175,7 @@ def _import(source: str, out: Path, labels: Path | None, overwrite: bool) -> Imp
     deploy.layer[0].param[0].lr_mult = round(float(std.mean()) ** -2, 6)
     graph = build_graph(deploy, name)
     blobs = [layer for block in blocks for layer in block] + head
-    weights = match(graph, {x.name: b for x, b in zip(graph.learned, blobs)}, source).copied
+    weights = _plain_weights(graph, blobs, source)
     paths = ModelPaths(name.replace("VGG-", "vgg"), Path(), Path(), "solver")
     write_generated(out, model_files(paths, deploy, recipe, recipe.schedule, classes), overwrite)
     record = Provenance(
@@ -173,5 +187,5 @@ def _import(source: str, out: Path, labels: Path | None, overwrite: bool) -> Imp
         classes=classes,
         identity=_MARK + blob_digest(weights),
     )
-    wire.write(out / WEIGHTS_FILE, encode(weights, graph) + record.pieces())
+    wire.write(out / WEIGHTS_FILE, encode(weights, name, graph.types) + record.pieces())
     return Imported(name, recipe.classes, recipe.mean)

@@ -10,11 +10,11 @@ from ..data.imageset import ImageSet
 from ..data.label_files import read_classes
 from ..data.records import Records
 from ..data.sources import Source
-from ..formats.provenance import Provenance, read_provenance
 from ..formats.solverstate import classes_beside
+from ..model.loading import read_model
 from ..model.meaning import Stated
-from ..model.model import Model, PathName
-from ..options import Compute
+from ..model.model import TrainedModel
+from ..model.provenance import Provenance, read_provenance
 from ..runtime.errors import InputError
 from ..runtime.runs import run_holding
 
@@ -44,11 +44,11 @@ def provenance_of(weights: Path) -> Provenance:
     return found
 
 
-def open_model(deploy: Path, weights: Path, stated: Stated, compute: Compute) -> Model:
-    return Model(deploy, weights, provenance_of(weights), stated, compute)
+def open_model(deploy: Path, weights: Path, stated: Stated) -> TrainedModel:
+    return read_model(deploy, weights, provenance_of(weights), stated)
 
 
-def held_out_by(model: Model, images: ImageSet) -> Sequence[int]:
+def held_out_by(model: TrainedModel, images: ImageSet) -> Sequence[int]:
     """The positions of the images that were held out when these weights were trained."""
     if model.provenance.held_out:
         return marked(images, model.provenance.held_out)
@@ -60,7 +60,7 @@ def held_out_by(model: Model, images: ImageSet) -> Sequence[int]:
     return format1.held_out(run, images)
 
 
-def refuse_trained_images(model: Model, source: Source) -> None:
+def refuse_trained_images(model: TrainedModel, source: Source) -> None:
     """For images that we held out ourselves, though not when these weights were trained."""
     record = model.provenance
     if isinstance(source, Records):
@@ -74,21 +74,3 @@ def refuse_trained_images(model: Model, source: Source) -> None:
             f"{model.weights_path} was trained on, because its training split the folder "
             "otherwise or not at all. Validate on the images that it did hold out, or on new ones"
         )
-
-
-def load_model(
-    deploy: PathName,
-    weights: PathName,
-    *,
-    mean: PathName | Sequence[float] | None = None,
-    scale: float | None = None,
-    size: int | None = None,
-    labels: PathName | None = None,
-    engine: str = "torch",
-    precision: str = "fp32",
-    gpu: int | None = None,
-) -> Model:
-    """Open a model. `mean`, `scale`, `size` and `labels` override what its files record."""
-    stated = Stated(mean, scale, size, Path(labels) if labels else None)
-    compute = Compute(engine, precision, None if gpu is None else [gpu])
-    return open_model(Path(deploy), Path(weights), stated, compute)

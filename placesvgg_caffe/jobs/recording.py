@@ -10,12 +10,12 @@ from ..data.records import Records
 from ..data.run_inputs import RunInputs
 from ..data.sources import Source
 from ..formats import schema
-from ..formats.graph import Layer
-from ..formats.lineage import SCHEDULE, Lineage
-from ..formats.prototxt import render_layers, without_paths
-from ..formats.provenance import Provenance, as_typed, blob_digest, identity_of
 from ..formats.schema import Message
-from ..formats.solver import SolverFile
+from ..model.lineage import SCHEDULE, Lineage
+from ..model.provenance import Provenance, as_typed, blob_digest, identity_of
+from ..net.graph import Layer
+from ..net.solver import SolverFile
+from ..net.text import render_layers, without_paths
 from ..runtime.files import fingerprint
 
 # Solver fields that leave the weights as they are, or whose effect is accounted for otherwise.
@@ -56,7 +56,7 @@ def lineage_of(
 ) -> Lineage:
     """The line that this training follows, from iteration 0."""
     solver, spec = run.solver, run.solver.spec
-    layers = [_essentials(x) for x in run.train.graph.layers if x.type != "Accuracy"]
+    layers = [_essentials(x) for x in run.train.graph.layers if not x.traits.only_reports]
     feeds = [_content(feed) for _, feed in run.train.feeds]
     setup = fingerprint(layers, feeds, _update_rule(solver), solver.replicas(processes), engine)
     schedule = {name: getattr(spec, name) for name in SCHEDULE}

@@ -1,106 +1,176 @@
-"""Running a model over a whole source: each image once, in order, on one rank or several."""
+"""Running a model on an engine: over some images, or over a whole source on several ranks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from itertools import chain, pairwise
+from math import prod
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from ..data.images import resize
 from ..data.sources import Source
-from ..model.model import Model
+from ..data.views import standard_views
+from ..engines.protocol import Engine, Scorer
+from ..model.model import TrainedModel
+from ..net.shapes import show
 from ..runtime import progress
-from ..runtime.cluster import Place
 from ..runtime.errors import InputError
+from ..runtime.launchers import Place
 from ..runtime.parallel import ahead, cores
 
-
-class Ranks(Protocol):
-    rank: int
-    size: int
-
-    def gather(self, item: Any) -> list[Any]: ...
-
-
-@dataclass
-class Alone:
-    rank: int = 0
-    size: int = 1
-
-    def gather(self, item: Any) -> list[Any]:
-        return [item]
-
-
-@contextmanager
-def together(place: Place, model: Model) -> Iterator[Ranks]:
-    if place.size == 1:
-        yield Alone()
-        return
-    from ..engine.distributed import join
-
-    model.slot = place.local_rank
-    with join(place) as group:
-        yield group
+Labelled = tuple[np.ndarray, np.ndarray]  # a row for each of some images, and their labels
 
 
 @dataclass(frozen=True)
 class Sweep:
     views: int = 10
     batch_size: int | None = None
-    ranks: Ranks | None = None
+
+    def __post_init__(self) -> None:
+        if self.views not in (1, 10):
+            raise InputError("views must be 1 or 10")
+
+
+class Ranks(Protocol):
+    rank: int
+    size: int
+
+    def gather(self, array: np.ndarray) -> list[np.ndarray]: ...
+
+
+@dataclass
+class _Alone:
+    rank: int = 0
+    size: int = 1
+
+    def gather(self, array: np.ndarray) -> list[np.ndarray]:
+        return [array]
+
+
+class Scoring:
+    """It keeps the engine's copy of the weights, or its pycaffe process, until it is closed."""
+
+    def __init__(self, model: TrainedModel, engine: Engine) -> None:
+        self.model, self.engine = model, engine
+        self._ranks: Ranks = _Alone()
+        self._slot = 0
+        self._scorers: dict[str, Scorer] = {}
 
     @property
     def leads(self) -> bool:
         """Whether this is the process that reports and writes."""
-        return not self.ranks or self.ranks.rank == 0
+        return self._ranks.rank == 0
 
+    @contextmanager
+    def shared(self, place: Place) -> Iterator[None]:
+        """Within this, each sweep is spread over the ranks of a job."""
+        if place.size == 1:
+            yield
+            return
+        from ..engines.torch.group import join
 
-def sweep(
-    model: Model,
-    source: Source,
-    blob: str,
-    how: Sweep,
-    reduce: Callable[[np.ndarray], np.ndarray],
-    label: str,
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each batch, what `reduce` makes of its N x views x D values, and its labels."""
-    ranks, step = how.ranks or Alone(), how.batch_size or model.batch_size(how.views)
-    step = min(step, -(-len(source) // ranks.size))
+        self._slot = place.local_rank
+        with join(place) as self._ranks:
+            yield
 
-    def load(start: int) -> tuple[list[np.ndarray], list[int]]:
+    def scorer(self, blob: str) -> Scorer:
+        if blob not in self._scorers:
+            self.model.graph.up_to(blob)
+            self._scorers[blob] = self.engine.scorer(self.model, blob, self._slot)
+        return self._scorers[blob]
+
+    def batch_size(self, how: Sweep) -> int:
+        """By default, enough images to keep the fully connected layers busy."""
+        pixels = max(how.views, 2) * prod(self.model.preparation.crop)
+        return how.batch_size or max(1, min(128, 80 * 224**2 // pixels))
+
+    def fit(self, image: np.ndarray) -> np.ndarray:
+        """An image at the size that views are cut from."""
+        preparation = self.model.preparation
+        if np.atleast_3d(image).shape[2:] != (preparation.channels,):
+            raise InputError(
+                f"the net takes {preparation.channels} channels, not a {show(image.shape)} image"
+            )
+        return resize(np.atleast_3d(image), preparation.size)
+
+    def values(
+        self, batches: Iterable[tuple[list[np.ndarray], Any]], blob: str, how: Sweep
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """N x views x D values of a blob for each batch of N fitted images, with its tag."""
+        preparation = self.model.preparation
+        views = standard_views(preparation.size, preparation.crop, how.views)
+        nothing = np.empty((0, how.views, self.model.width_of(blob)), np.float32)
+        started = (
+            (self.scorer(blob).start(np.stack(images), views) if images else nothing.copy, tag)
+            for images, tag in batches
+        )
+        # The engine gets its next batch before we wait for this one.
+        for (wait, tag), _ in pairwise(chain(started, [(nothing.copy, None)])):
+            values = wait()
+            if not np.isfinite(values).all():
+                raise InputError(
+                    f"{blob} came out NaN or infinite. Check the weights and the scale"
+                )
+            yield values, tag
+
+    def sweep(
+        self,
+        source: Source,
+        blob: str,
+        how: Sweep,
+        reduce: Callable[[np.ndarray], np.ndarray],
+        label: str,
+    ) -> Iterator[Labelled]:
+        """Each image once, in order: what `reduce` makes of its views x D values."""
+        ranks = self._ranks
+        step = min(self.batch_size(how), -(-len(source) // ranks.size))
+        # Every rank takes part in every round, with nothing if the images have run out.
+        starts = range(ranks.rank * step, len(source) + ranks.rank * step, step * ranks.size)
+        parts = (range(start, min(start + step, len(source))) for start in starts)
+        self.scorer(blob)
+        threads = max(1, min(8, cores() // 2))
+        with (
+            closing(ahead(partial(self._load, source), parts, threads)) as loaded,
+            progress.track(label, len(source)) as advance,
+        ):
+            for values, own_labels in self.values(loaded, blob, how):
+                for rows, labels in zip(ranks.gather(reduce(values)), ranks.gather(own_labels)):
+                    if len(labels):
+                        yield rows, labels
+                        advance(len(labels))
+
+    def _load(self, source: Source, indices: range) -> tuple[list[np.ndarray], np.ndarray]:
         images, labels = [], []
-        for index in range(start, min(start + step, len(source))):
-            image, number = source.load(index, model.channels)
+        for index in indices:
+            image, label = source.load(index, self.model.preparation.channels)
             try:
-                images.append(model.fit(image))
+                images.append(self.fit(image))
             except InputError as error:
                 raise InputError(f"{source.name(index)} in {source.origin}: {error}") from None
-            labels.append(number)
-        return images, labels
+            labels.append(label)
+        return images, np.array(labels, np.int64)
 
-    # Every rank takes part in every round, with nothing if the images have run out.
-    starts = (start + ranks.rank * step for start in range(0, len(source), step * ranks.size))
-    model.scorer(blob)
-    with (
-        closing(ahead(load, starts, max(1, min(8, cores() // 2)))) as batches,
-        progress.track(label, len(source)) as advance,
-    ):
-        for images, labels in batches:
-            mine = reduce(model.values(np.stack(images), blob, how.views)) if images else None
-            for values, numbers in ranks.gather((mine, labels)):
-                if numbers:
-                    yield values, np.array(numbers, np.int64)
-                    advance(len(numbers))
+    def protocol(self, blob: str, how: Sweep) -> dict[str, object]:
+        """How the images were treated, to be stored beside any figure that came from them."""
+        preparation, mean = self.model.preparation, self.model.preparation.mean
+        return {
+            "views": how.views,
+            "size": list(preparation.size),
+            "crop": list(preparation.crop),
+            "mean": [round(float(v), 3) for v in mean.ravel()] if mean.size <= 3 else "image",
+            "scale": preparation.scale,
+            "engine": self.scorer(blob).description,
+        }
 
+    def close(self) -> None:
+        while self._scorers:
+            self._scorers.popitem()[1].close()
 
-def protocol(model: Model, blob: str, views: int) -> dict[str, object]:
-    """How the images were treated, to be stored beside any figure that came from them."""
-    mean = model.mean
-    return {
-        "views": views,
-        "size": list(model.size),
-        "crop": list(model.crop),
-        "mean": [round(float(v), 3) for v in mean.ravel()] if mean.size <= 3 else "image",
-        "scale": model.scale,
-        "engine": model.scorer(blob).description,
-    }
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

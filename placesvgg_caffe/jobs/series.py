@@ -7,9 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..formats.solver import SolverFile
-from ..formats.solverstate import classes_beside, snapshot_name
+from ..formats.log import solver_log
+from ..formats.solverstate import classes_beside, read_state, snapshot_name, weights_of
+from ..formats.weights import read_weights
+from ..net.solver import SolverFile
 from ..runtime import outputs
+from ..runtime.errors import InputError
 from ..runtime.files import text_as_written
 from ..runtime.locks import locked
 
@@ -46,6 +49,21 @@ class Series:
         names = sorted(os.listdir(self.folder)) if self.folder.is_dir() else []
         matches = filter(None, map(_SNAPSHOT.fullmatch, names))
         return {self.folder / m[0]: int(m[2]) for m in matches if m[1] == self.stem}
+
+    def latest_state(self) -> Path | None:
+        """The solver state of the highest iteration that can be resumed."""
+        snapshots = self.snapshots()
+        states = [path for path in snapshots if ".solverstate" in path.suffixes]
+        for path in sorted(states, key=snapshots.__getitem__, reverse=True):
+            if path.suffix == ".h5":
+                raise InputError(f"the latest snapshot is {path}, but HDF5 cannot be read")
+            try:
+                read_weights(weights_of(path, read_state(path), self.folder))
+            except InputError as error:  # Caffe may have been killed while it wrote this one
+                solver_log.warning(f"Warning: passing over a snapshot: {error}")
+            else:
+                return path
+        return None
 
     def companions(self) -> list[Path]:
         return [path for path in (self.log, self.labels) if os.path.lexists(path)]

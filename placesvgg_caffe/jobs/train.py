@@ -3,162 +3,70 @@
 import io
 import logging
 import os
-import shlex
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from ..data.label_files import classes_text
 from ..data.run_inputs import RunInputs, open_run
-from ..formats import wire
-from ..formats.dialects import Dialect
-from ..formats.log import CaffeFormatter, snapshot_line, solver_log
-from ..formats.provenance import Provenance
-from ..formats.schema import choice
-from ..formats.solver import SolverFile, read_solver
-from ..formats.solverstate import write_state
-from ..formats.weights import read_weights
-from ..options import Compute
-from ..pycaffe import install, launch
-from ..runtime import cluster, outputs
-from ..runtime.errors import InputError
+from ..engines.protocol import Engine
+from ..engines.tasks import Training
+from ..formats.log import CaffeFormatter, solver_log
+from ..model.provenance import Provenance
+from ..net.solver import read_solver
+from ..runtime import outputs
 from ..runtime.inputs import protected
-from ..runtime.signals import Effects
 from .check import Findings, check_run
 from .opening import provenance_of
 from .recording import lineage_of, preparation_of, start_of
 from .series import Series
 
 
-@dataclass(frozen=True)
-class Training:
-    solver: Path
-    weights: Sequence[Path] = ()
-    snapshot: Path | None = None
-    base: Path | None = None  # the folder that the solver's paths are relative to, if known
-    effects: Effects = Effects()
-    on_start: Callable[[], None] = lambda: None  # called once earlier snapshots are out of the way
+def resolved(training: Training) -> Training:
+    """With a file in place of 'the latest snapshot', or with none if there is none yet."""
+    if not training.takes_latest:
+        return training
+    state = Series.of(read_solver(training.solver, training.base)).latest_state()
+    weights = () if state else training.weights
+    return replace(training, weights=weights, snapshot=state, takes_latest=False)
 
 
-def inspect(
-    training: Training, compute: Compute, dialect: Dialect | None = None
-) -> tuple[RunInputs, Findings]:
-    """Open a run and check it for the engine that would run it, or for a Caffe of `dialect`."""
+def inspect(training: Training, engine: Engine) -> tuple[RunInputs, Findings]:
+    """Open a run and check it for the engine that would run it."""
+    training = resolved(training)
     solver = read_solver(training.solver, training.base)
     run = open_run(solver, training.weights, training.snapshot)
-    installed = compute.engine == "caffe" and not dialect
-    dialect = install.find_caffe().dialect if installed else dialect
-    found = check_run(run, solver.replicas(compute.processes()), dialect)
-    if installed and not found.errors:
-        _plan(solver, compute)
-    return run, found
+    return run, check_run(run, engine)
 
 
-def train(training: Training, compute: Compute) -> None:
-    if compute.engine == "caffe":
-        _train_in_caffe(training, compute)
-        return
-    from ..engine import device, distributed, solver
-
-    with cluster.ranks(compute.processes(), _arguments(training, compute), training.base) as place:
-        run, found = inspect(training, replace(compute, ranks=place.size))
-        found.raise_errors()
-        spec = run.solver.spec
-        where = device.choose_device(
-            compute.gpu_numbers(),
-            place.local_rank,
-            listed=spec.device_id,
-            cpu=choice(spec, "solver_mode") == "CPU",
-        )
-        precision = compute.precision or device.fastest_precision(where)
-        record = _record(run, compute.engine, place.size, precision)
-        with (
-            distributed.join(place, where.type == "cuda") as group,
-            _session(run, found, training) if place.rank == 0 else nullcontext(),
-        ):
-            dtype = device.choose_dtype(precision)
-            solver.solve(run, record, group, where, dtype, training.effects)
+def train(training: Training, engine: Engine, on_start: Callable[[], None] = lambda: None) -> None:
+    """`on_start` is called once earlier snapshots are out of the way."""
+    training = resolved(training)
+    run, found = inspect(training, engine)
+    found.raise_errors()
+    with engine.trainer(run, training) as trainer:
+        # Rank 0's alone is written, and it is taken before any snapshot is moved.
+        record = _record(run, engine, trainer.precision) if trainer.leads else Provenance()
+        with _session(run, found, on_start) if trainer.leads else nullcontext():
+            trainer.train(record)
 
 
-def _record(run: RunInputs, engine: str, processes: int, precision: str) -> Provenance:
+def _record(run: RunInputs, engine: Engine, precision: str) -> Provenance:
     start = start_of(run.weight_files)
-    lineage = lineage_of(run, engine, processes, precision, start)
+    lineage = lineage_of(run, engine.options.engine, engine.processes(), precision, start)
     if run.state and start:
         lineage = lineage.resumed_from(provenance_of(run.weight_files[0]).lineage, start)
     return replace(preparation_of(run), lineage=lineage)
 
 
-def _arguments(training: Training, compute: Compute) -> list[str]:
-    """The command line that makes another process join this run."""
-    arguments = ["train", f"--solver={training.solver.absolute()}"]
-    arguments += [f"--weights={path.absolute()}" for path in training.weights]
-    arguments += [f"--snapshot={training.snapshot.absolute()}"] if training.snapshot else []
-    arguments += [f"--precision={compute.precision}"] if compute.precision else []
-    return arguments + [f"--gpu={','.join(map(str, compute.gpu_numbers()))}"] * bool(compute.gpus)
-
-
-def _plan(solver: SolverFile, compute: Compute) -> launch.Launch:
-    if cluster.find_place().size > 1:
-        raise InputError("--engine caffe starts mpirun itself, so run it as a single process")
-    return launch.plan_training(install.find_caffe(), solver, compute.gpu_numbers(), compute.ranks)
-
-
-def caffe_command(solver: SolverFile, training: Training, compute: Compute) -> list[str]:
-    """The exact command, to be run in the solver's base folder."""
-    command = _plan(solver, compute).command
-    if training.snapshot:
-        return [*command, f"--snapshot={solver.from_base(training.snapshot)}"]
-    names = ",".join(str(solver.from_base(path)) for path in training.weights)
-    return [*command, f"--weights={names}"] if names else command
-
-
-def _train_in_caffe(training: Training, compute: Compute) -> None:
-    run, found = inspect(training, compute)
-    found.raise_errors()
-    solver, state = run.solver, run.state
-    record = _record(run, compute.engine, compute.processes(), "fp32")
-    if (
-        state
-        and state.iteration >= solver.spec.max_iter
-        and Series.of(solver).holds(run.weight_files[0])
-    ):
-        solver_log.info(f"{run.snapshot} is at max_iter already")  # Caffe would write it again
-        return
-    with _session(run, found, training), tempfile.TemporaryDirectory() as scratch:
-        if state and (solver.base / state.learned_net).resolve() != run.weight_files[0].resolve():
-            # The snapshot was moved, and Caffe would look for its weights in the old place.
-            training = replace(training, snapshot=Path(scratch) / "moved.solverstate")
-            mended = replace(state, learned_net=str(run.weight_files[0].absolute()))
-            write_state(Path(scratch) / "moved.solverstate", mended)
-        left = range(state.iteration if state else 0, solver.spec.max_iter)
-        run.start.copied.clear()  # Caffe needs the memory
-        command = caffe_command(solver, training, compute)
-        solver_log.info(f"Training with {install.find_caffe()}: {shlex.join(command)}")
-        watch = launch.Watch(
-            left, partial(_stamp, Series.of(solver), record), solver.spec.snapshot_after_train
-        )
-        launch.follow(install.find_caffe(), command, solver.base, training.effects, watch)
-
-
-def _stamp(series: Series, record: Provenance, iteration: int) -> None:
-    """Add our record to a caffemodel that Caffe has just written."""
-    path = series.weights(iteration)
-    record = record.of_snapshot(read_weights(path), iteration)
-    with outputs.appending(path) as file:
-        wire.put(file, record.pieces())
-    solver_log.info(snapshot_line(record.identity or ""))
-
-
 @contextmanager
-def _session(run: RunInputs, found: Findings, training: Training) -> Iterator[None]:
+def _session(run: RunInputs, found: Findings, on_start: Callable[[], None]) -> Iterator[None]:
     """Rank 0 takes the snapshot prefix, clears it, and keeps the log there."""
     series = Series.of(run.solver)
     with series.locked(), protected(run.weight_files):
         moved_to = _make_room(series, run)
-        training.on_start()
+        on_start()
         with _logging_to(series.log):
             for fact in found.facts:
                 solver_log.info(fact)

@@ -10,11 +10,10 @@ from sklearn.model_selection import StratifiedKFold
 from ..data.imageset import ImageSet
 from ..data.sources import announce, open_data_set
 from ..data.splits import Split, without_copies
-from ..model.model import Model
 from ..runtime import progress
 from ..runtime.errors import InputError, some
-from .features import extract, feature_width
-from .scoring import Sweep, protocol
+from .features import extract
+from .scoring import Scoring, Sweep
 from .svm import LinearSVM
 
 C_CHOICES = (0.1, 1.0, 10.0, 100.0)
@@ -100,17 +99,17 @@ def _classify(
 
 
 def transfer(
-    model: Model, data: TransferSet, how: Sweep, blob: str | None = None, c: float | None = None
+    scoring: Scoring, data: TransferSet, how: Sweep, blob: str | None = None, c: float | None = None
 ) -> dict[str, Any]:
-    blob = blob or model.feature_blob
-    features = np.empty((len(data.images), feature_width(model, blob)), np.float32)
+    blob = blob or scoring.model.feature_blob
+    features = np.empty((len(data.images), scoring.model.width_of(blob)), np.float32)
     filled = 0
-    for batch, _ in extract(model, data.images, blob, how):
+    for batch, _ in extract(scoring, data.images, blob, how):
         norms = np.linalg.norm(batch, axis=1, keepdims=True)
         features[filled : filled + len(batch)] = batch / np.maximum(norms, 1e-30)
         filled += len(batch)
-    treatment = protocol(model, blob, how.views) | {"blob": blob}
-    model.close()
+    treatment = scoring.protocol(blob, how) | {"blob": blob}
+    scoring.close()
     row = {name: index for index, name in enumerate(data.images.names)}
     partitions = [_classify(features, row, split, c) for split in data.splits]
     accuracies = [partition["accuracy"] for partition in partitions]

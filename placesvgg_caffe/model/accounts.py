@@ -9,9 +9,9 @@ import numpy as np
 from ..data.classes import class_finder, same_classes
 from ..data.views import Size
 from ..formats.mean import from_values, per_channel, read_mean
-from ..formats.provenance import Provenance
-from ..formats.shapes import show
+from ..net.shapes import show
 from .preprocessing import read_preprocessing
+from .provenance import Provenance
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ import numpy as np
 from ..data.label_files import read_classes
 from ..data.views import Size
 from ..formats.mean import from_values, parse_mean, read_mean, require_pixel_range
-from ..formats.provenance import Provenance
-from ..formats.shapes import show
+from ..net.shapes import show
 from ..runtime.errors import InputError, some
 from ..runtime.generated import was_generated
 from .accounts import Account, account_of, disagreements, sidecar_account
 from .preprocessing import read_preprocessing, sidecar_of
+from .provenance import Provenance
 
 SIZE_LIMIT = 4096
 _FLAGS = {"mean": "--mean", "scale": "--scale", "size": "--size", "classes": "--labels"}

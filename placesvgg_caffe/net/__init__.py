@@ -1,1 +1,1 @@
-"""What can be read off a net's graph, and passes from net to net."""
+"""A net and its solver: the layer types, the graph, and passes from net to net."""

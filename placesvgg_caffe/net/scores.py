@@ -3,12 +3,8 @@
 from dataclasses import dataclass, replace
 from math import prod
 
-from ..formats.graph import Graph, Layer
-from ..formats.schema import choice
-from ..formats.shapes import Shape
-
-_RESHAPING = ("Reshape", "Flatten", "Split", "Dropout")
-_SQUASHING = ("Softmax", "Sigmoid")
+from .graph import Graph, Layer
+from .shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -20,7 +16,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class _Probabilities:
-    kind: str  # the layer type that made them
+    together: bool  # whether they were made to sum to one
     total: float = 1.0
 
 
@@ -33,9 +29,7 @@ def find_scores(graph: Graph) -> Scores:
     probabilities = _probabilities(graph)
     shapes = graph.shapes
     vectors = [blob for blob in shapes if is_vector(shapes[blob])]
-    softmaxed = [
-        blob for blob in vectors if blob in probabilities and probabilities[blob].kind == "Softmax"
-    ]
+    softmaxed = [blob for blob in vectors if blob in probabilities and probabilities[blob].together]
     heads = [blob for blob in softmaxed if not _is_gate(graph, blob, probabilities)]
     outputs = [blob for blob in shapes if blob in graph.outputs] or list(shapes)
     heads = [blob for blob in heads if not _is_side_branch(graph, blob, outputs)]
@@ -63,21 +57,19 @@ def _probabilities(graph: Graph) -> dict[str, _Probabilities]:
 
 
 def _passed_on(layer: Layer, inputs: list[_Probabilities | None]) -> _Probabilities | None:
-    if layer.type in _SQUASHING:
-        is_tap = layer.type == "Sigmoid" and inputs[0] is not None
-        return None if is_tap else _Probabilities(layer.type)
+    traits = layer.traits
+    if traits.squashes == "each" and inputs[0]:  # a tap on a softmax, not a head of its own
+        return None
+    if traits.squashes:
+        return _Probabilities(together=traits.squashes == "together")
     known = [item for item in inputs if item]
     if not known or len(known) < len(inputs):
         return None
-    first, spec = known[0], layer.spec
-    averages = layer.type == "Pooling" and choice(spec.pooling_param, "pool") == "AVE"
-    if layer.type in (*_RESHAPING, "ReLU") or averages:
-        return first
-    if layer.type == "Power" and (spec.power_param.power, spec.power_param.shift) == (1, 0):
-        return replace(first, total=first.total * spec.power_param.scale)
-    if layer.type == "Eltwise" and choice(spec.eltwise_param, "operation") == "SUM":
-        weights = spec.eltwise_param.coeff or [1.0] * len(known)
-        return replace(first, total=sum(w * item.total for w, item in zip(weights, known)))
+    if traits.rearranges or traits.keeps_positives or traits.pools == "average":
+        return known[0]
+    if traits.mixture and not traits.mixture.shift:
+        total = sum(weight * item.total for weight, item in zip(traits.mixture.weights, known))
+        return replace(known[0], total=total)
     return None
 
 
@@ -114,8 +106,9 @@ def before_probabilities(graph: Graph, blob: str) -> Graph:
     layers = list(graph.layers)
     while len(layers[-1].bottoms) == 1:
         last = layers[-1]
-        is_wrapping = last.type in (*_SQUASHING, *_RESHAPING)
-        is_rescaling = last.type in ("Power", "ReLU") and last.tops[0] in probabilities
+        traits = last.traits
+        is_wrapping = traits.squashes or traits.rearranges
+        is_rescaling = (traits.mixture or traits.keeps_positives) and last.tops[0] in probabilities
         if not (is_wrapping or is_rescaling) or not is_vector(last.inputs[0]):
             break
         layers.pop()

@@ -6,10 +6,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from ..formats.graph import Graph
 from ..formats.schema import Message
 from ..formats.weights import Weights
 from ..runtime.errors import InputError, some
+from .graph import Graph
 
 Feeders = dict[str, set[str]]  # for each layer with weights, the nearest such layers below it
 
@@ -80,7 +80,7 @@ def added_gain(graph: Graph, trained: Message | None) -> float:
     known = {layer.name for layer in trained.layer} if trained else set()
     gain = 1.0
     for layer in takewhile(lambda layer: not layer.params, graph.layers):
-        param = layer.spec.power_param
-        if layer.type == "Power" and layer.name not in known and param.power == 1 and param.scale:
-            gain *= param.scale
+        mixture = layer.traits.mixture
+        if mixture and len(mixture.weights) == 1 and layer.name not in known:
+            gain *= mixture.weights[0] or 1
     return gain

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..formats import prototxt, schema
+from ..formats import prototxt
 from ..formats.dialects import DIALECTS, Dialect
 from ..formats.schema import Message
 from ..model.preprocessing import Preprocessing, render_preprocessing, sidecar_of
+from ..net import messages
 from ..runtime.generated import BLANK_SEAL, sealed
 from .nets import train_val_net, vgg_net
 from .recipe import BLOCKS, Recipe, Schedule
@@ -43,7 +44,7 @@ class ModelPaths:
 
 
 def _solver(paths: ModelPaths, recipe: Recipe, schedule: Schedule, dialect: Dialect) -> Message:
-    solver = schema.Solver(
+    solver = messages.Solver(
         net=paths.train_val(dialect).as_posix(),
         test_iter=[recipe.test_rounds(recipe.gpus if dialect.lists_devices else 1)[1]],
         test_initialization=False,

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from ..formats import schema
 from ..formats.dialects import Dialect
-from ..formats.graph import Graph
 from ..formats.schema import Message
-from ..net.scores import before_probabilities
-from ..runtime.errors import InputError
+from ..net import messages
+from ..net.building import build_graph
+from ..net.graph import Graph
+from ..net.layers import type_of
+from ..net.passes import with_new_head
 from .recipe import Recipe
 
-_WEIGHTED = {"Convolution": "convolution_param", "InnerProduct": "inner_product_param"}
+# The names of the last layers.
+PROBABILITIES, LOSS = "prob", "loss"
 
 
 def _fillers(kind: str) -> dict[str, object]:
@@ -20,11 +22,11 @@ def _fillers(kind: str) -> dict[str, object]:
 
 def vgg_net(name: str, blocks: Sequence[int], recipe: Recipe) -> Message:
     """A deploy net with the authors' layer names. Every Caffe reads its form of input."""
-    net = schema.Net(name=name, input=["data"], input_dim=[10, 3, recipe.crop, recipe.crop])
+    net = messages.Net(name=name, input=["data"], input_dim=[10, 3, recipe.crop, recipe.crop])
 
-    def add(name: str, kind: str, **fields: object) -> None:
+    def add(name: str, kind: str, in_place: bool = False, **fields: object) -> None:
         below = net.layer[-1].top[0] if net.layer else "data"
-        top = below if kind in ("ReLU", "Dropout") else name
+        top = below if in_place else name
         net.layer.add(name=name, type=kind, bottom=[below], top=[top], **fields)
 
     fillers = _fillers(recipe.filler)
@@ -32,7 +34,7 @@ def vgg_net(name: str, blocks: Sequence[int], recipe: Recipe) -> Message:
         for place in range(1, count + 1):
             shape = {"num_output": width, "pad": [1], "kernel_size": [3]}
             add(f"conv{block}_{place}", "Convolution", convolution_param=shape | fillers)
-            add(f"relu{block}_{place}", "ReLU")
+            add(f"relu{block}_{place}", "ReLU", in_place=True)
         add(f"pool{block}", "Pooling", pooling_param={"pool": "MAX", "kernel_size": 2, "stride": 2})
     for number in (6, 7):
         add(
@@ -40,11 +42,11 @@ def vgg_net(name: str, blocks: Sequence[int], recipe: Recipe) -> Message:
             "InnerProduct",
             inner_product_param={"num_output": recipe.fc_width} | fillers,
         )
-        add(f"relu{number}", "ReLU")
-        add(f"drop{number}", "Dropout", dropout_param={"dropout_ratio": 0.5})
+        add(f"relu{number}", "ReLU", in_place=True)
+        add(f"drop{number}", "Dropout", in_place=True, dropout_param={"dropout_ratio": 0.5})
     quiet = _fillers("gaussian")  # in any preset: large first scores kill ReLUs in a few steps
     add("fc8", "InnerProduct", inner_product_param={"num_output": recipe.classes} | quiet)
-    add("prob", "Softmax")
+    add(PROBABILITIES, "Softmax")
     return net
 
 
@@ -52,14 +54,14 @@ def set_rate(layer: Message, factor: float) -> None:
     """Weights learn at `factor` times the rate. Biases learn twice as fast, and do not decay."""
     layer.ClearField("param")
     layer.param.add(lr_mult=factor, decay_mult=1)
-    if getattr(layer, _WEIGHTED[layer.type]).bias_term:
+    if type_of(layer).settings_of(layer).bias_term:
         layer.param.add(lr_mult=2 * factor, decay_mult=0)
 
 
 def _data_layer(phase: str, recipe: Recipe, dialect: Dialect) -> Message:
     training = phase == "TRAIN"
     test_batch, _ = recipe.test_rounds(recipe.gpus if dialect.lists_devices else 1)
-    layer = schema.Layer(
+    layer = messages.Layer(
         name="data", type="Data", top=["data", "label"], include=[{"phase": phase}]
     )
     layer.data_param.source = recipe.train_db if training else recipe.val_db
@@ -87,17 +89,17 @@ def _ratio(side: int, size: int) -> float:
 
 
 def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
-    net = schema.Net(name=deploy.name)
+    net = messages.Net(name=deploy.name)
     net.layer.extend(_data_layer(phase, recipe, dialect) for phase in ("TRAIN", "TEST"))
     for layer in net.layer:
         layer.top[0] = deploy.input[0]
-    net.layer.extend(deploy.layer[:-1])
-    for layer in net.layer:
-        if layer.type in _WEIGHTED and not layer.param:
-            set_rate(layer, 1)
+    for computed in build_graph(deploy, deploy.name).computed[:-1]:
+        net.layer.append(computed.spec)
+        if computed.traits.multiplies and not computed.spec.param:
+            set_rate(net.layer[-1], 1)
     bottoms = [deploy.layer[-1].bottom[0], "label"]
-    net.layer.add(name="loss", type="SoftmaxWithLoss", bottom=bottoms, top=["loss"])
-    for k in (1, 5)[: 1 + (recipe.classes > 5)]:
+    net.layer.add(name=LOSS, type="SoftmaxWithLoss", bottom=bottoms, top=[LOSS])
+    for k in (1, 5) if recipe.classes > 5 else (1,):
         layer = net.layer.add(name=f"top{k}", type="Accuracy", bottom=bottoms, top=[f"top{k}"])
         layer.include.add(phase="TEST")
         layer.accuracy_param.top_k = k
@@ -105,24 +107,16 @@ def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
 
 
 def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
-    """A trained deploy net whose last layer is fresh, under a name that its weights lack."""
-    graph = before_probabilities(graph, output)
-    source, *layers = graph.layers
-    net = schema.Net(name=graph.name, input=source.tops, input_dim=source.outputs[0])
-    net.layer.extend(layer.spec for layer in layers)
-    weighted = [layer for layer in net.layer if layer.type in _WEIGHTED]
-    if len(weighted) < 2 or graph.learned[-1].name != weighted[-1].name:
-        raise InputError(f"{graph.origin} must end in an InnerProduct or Convolution layer")
-    for layer in weighted:
-        # The first layer's weights are tied to the input's scale, at which any usual rate may
-        # wreck them. Its edge detectors suit every task, so it stays as it is.
-        set_rate(layer, 0 if layer is weighted[0] else 10 if layer is weighted[-1] else 1)
-    head = weighted[-1]
-    head.name += "_new"
-    param = getattr(head, _WEIGHTED[head.type])
-    param.num_output = classes
-    # Zeros, so that the first gradients do not disturb the layers below.
-    param.weight_filler.CopyFrom(schema.Filler(type="constant"))
-    param.bias_filler.CopyFrom(schema.Filler(type="constant"))
-    net.layer.add(name="prob", type="Softmax", bottom=net.layer[-1].top[:1], top=["prob"])
+    """A trained deploy net made ready for fine-tuning."""
+    net = with_new_head(graph, output, classes)
+    graph = build_graph(net, graph.origin)
+    first, *middle, head = [layer.spec for layer in graph.learned if layer.traits.multiplies]
+    # The first layer's weights are tied to the input's scale, at which any usual rate may wreck
+    # them. Its edge detectors suit every task, so it stays as it is.
+    set_rate(first, 0)
+    for layer in middle:
+        set_rate(layer, 1)
+    set_rate(head, 10)
+    scores = net.layer[-1].top[:1]
+    net.layer.add(name=PROBABILITIES, type="Softmax", bottom=scores, top=[PROBABILITIES])
     return net

@@ -9,13 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from ..formats import schema, wire
-from ..formats.fillers import lacks_filler
-from ..formats.graph import Graph, Layer, build_graph
-from ..formats.prototxt import read_net, render_layers
-from ..formats.provenance import Provenance, identity_of
 from ..formats.schema import Message
-from ..formats.shapes import Shape
-from ..formats.weights import Weights, encode, initialise, match, read_weights
+from ..formats.weights import Weights, encode, read_weights
+from ..model.provenance import Provenance, identity_of
+from ..net import messages
+from ..net.building import build_graph
+from ..net.fillers import lacks_filler
+from ..net.graph import Graph, Layer
+from ..net.matching import initialise, match
+from ..net.shapes import Shape
+from ..net.text import read_net, render_layers
 from ..runtime.errors import InputError, some
 from ..runtime.files import fingerprint
 from ..runtime.outputs import Kind, claimed
@@ -31,13 +34,13 @@ class Row:
     origin: str  # "copied", "identity" or "fresh (<filler>)"
 
 
-def _data_shape(spec: Message) -> Shape:
+def _data_shape(spec: Message, training: bool) -> Shape:
     """A crop's size is enough, so the database need not exist yet."""
     if crop := spec.transform_param.crop_size:
         return (1 if spec.transform_param.force_gray else 3, crop, crop)
     from ..data.feed import Feed
 
-    return Feed(spec, Path(), training=True).shape
+    return Feed(spec, Path(), training).shape
 
 
 def _is_transplant(path: Path) -> bool:
@@ -58,7 +61,7 @@ class Transplant:
 
     @cached_property
     def graph(self) -> Graph:
-        state = schema.State(phase="TRAIN")
+        state = messages.State(phase="TRAIN")
         return build_graph(read_net(self.target), str(self.target), state, _data_shape)
 
     def key(self, held: Weights | None = None) -> str:
@@ -85,8 +88,8 @@ def transplant(
             lineage=None,
             identity=key.result(),
         )
-        marked = replace(plan.graph, name=plan.graph.name + _MARK)
-        wire.write(out, encode(weights, marked) + record.pieces())
+        pieces = encode(weights, plan.graph.name + _MARK, plan.graph.types)
+        wire.write(out, pieces + record.pieces())
     return rows
 
 
@@ -114,8 +117,9 @@ def _assemble(plan: Transplant, held: Weights) -> tuple[Weights, list[Row]]:
 def _identity(graph: Graph, layer: Layer) -> list[np.ndarray]:
     """Weights that pass the input through. The ReLU above then changes nothing, provided that the
     input is already rectified."""
-    below = [x.type for x in graph.layers[: graph.layers.index(layer)]]
-    rectified = [kind for kind in below if kind not in ("Pooling", "Dropout")][-1:] == ["ReLU"]
+    below = [other.traits for other in graph.layers[: graph.layers.index(layer)]]
+    changing = [traits for traits in below if not (traits.pools or traits.rearranges)]
+    rectified = changing[-1].rectifies
     window, shape = layer.window, layer.params[0].shape
     if not (window and rectified and layer.inputs == layer.outputs and shape[0] == shape[1]):
         raise InputError(

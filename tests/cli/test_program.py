@@ -13,6 +13,8 @@ import pytest
 from helpers import PROGRAM, ROOT, run
 
 from placesvgg_caffe.cli import COMMANDS
+from placesvgg_caffe.engines.options import ENGINES
+from placesvgg_caffe.net.layers import TYPES
 
 PACKAGE = ROOT / "placesvgg_caffe"
 LIGHT = """
@@ -31,18 +33,44 @@ def test_light_commands_import_nothing_heavy(workshop):
     assert "heavy: []" in run(sys.executable, "-c", LIGHT)
 
 
-def test_imports_go_downwards_and_only_the_engine_has_torch():
-    below = {"runtime": set(), "formats": set(), "net": {"formats"}, "data": {"formats"}}
-    below |= dict.fromkeys(("engine", "pycaffe"), frozenset({"formats", "net", "data"}))
-    below["model"] = {"formats", "net", "data", "engine", "pycaffe", "options"}
-    below["vgg"] = {"formats", "net", "data", "model"}
+LAYOUT = ["cli", "jobs", "vgg", "engines", "model", "data", "net", "formats", "runtime"]
+
+
+def imports_of(path):
+    """The full name of everything that a file imports, wherever in the file."""
+    package = path.relative_to(ROOT).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = package[: len(package) - node.level + 1] if node.level else ()
+            module = node.module.split(".") if node.module else []
+            yield from ([*start, *module, alias.name] for alias in node.names)
+
+
+def test_the_root_holds_only_the_public_names():
+    entries = {path.name for path in PACKAGE.iterdir() if any(path.rglob("*.py")) or path.is_file()}
+    assert entries == {*LAYOUT, "__init__.py", "__main__.py", "py.typed"}
+
+
+def test_imports_go_downwards_and_only_its_engine_has_torch():
+    for path in PACKAGE.glob("*/**/*.py"):
+        part = path.relative_to(PACKAGE).parts[0]
+        allowed = [*LAYOUT[LAYOUT.index(part) :], "__version__"]
+        for name in imports_of(path):
+            assert name[0] != PACKAGE.name or name[1] in allowed, (path, name)
+            assert "torch" not in name[:1] or path.is_relative_to(PACKAGE / "engines/torch"), path
+        assert part == "cli" or not re.search(r"\bprint\(", path.read_text()), path
+
+
+def test_no_code_tests_the_name_of_a_layer_type_or_of_an_engine():
     for path in PACKAGE.rglob("*.py"):
-        part, text = path.relative_to(PACKAGE).parts[0], path.read_text()
-        assert part == "engine" or not re.search(r"^\s*(import|from) torch", text, re.M), path
-        assert part == "cli" or not re.search(r"\bprint\(", text), path
-        for node in ast.walk(ast.parse(text)):
-            if part in below and isinstance(node, ast.ImportFrom) and node.level == 2:
-                assert (node.module or "").partition(".")[0] in below[part] | {"runtime"}, path
+        nodes = ast.walk(ast.parse(path.read_text()))
+        tests = [node for node in nodes if isinstance(node, ast.Compare)]
+        named = {n.value for t in tests for n in ast.walk(t) if isinstance(n, ast.Constant)}
+        assert not named & set(TYPES), path
+        is_job = "jobs" in path.parts and "format1" not in path.parts  # old runs name an engine
+        assert not (is_job and named & set(ENGINES)), path
 
 
 @pytest.mark.parametrize("command", COMMANDS)

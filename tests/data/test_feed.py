@@ -8,9 +8,8 @@ from google.protobuf import text_format
 from helpers import DATA, needs_data, save_picture
 
 from placesvgg_caffe.data.feed import Feed
-from placesvgg_caffe.formats import schema
 from placesvgg_caffe.formats.dialects import FORK
-from placesvgg_caffe.formats.mean import read_mean
+from placesvgg_caffe.net import messages
 from placesvgg_caffe.vgg.nets import train_val_net, vgg_net
 from placesvgg_caffe.vgg.recipe import BLOCKS, PRESETS
 
@@ -18,7 +17,7 @@ from placesvgg_caffe.vgg.recipe import BLOCKS, PRESETS
 def feed(transform, data="batch_size: 50", source="db", training=True):
     text = f'type: "Data" transform_param {{ {transform} }}'
     text += f' data_param {{ source: "{source}" backend: LMDB {data} }}'
-    return Feed(text_format.Parse(text, schema.Layer()), Path(), training)
+    return Feed(text_format.Parse(text, messages.Layer()), Path(), training)
 
 
 @pytest.fixture
@@ -65,19 +64,6 @@ def test_more_fix_crop_and_plain_crops(coordinates):
     assert set(regions(feed("crop_size: 224 multi_scale: true", training=False), 1)) == {
         (224, 224, 16, 16)
     }
-
-
-def test_the_mean_is_cut_and_mirrored_with_the_image(coordinates):
-    settings = 'crop_size: 224 mirror: true mean_file: "db/mean.binaryproto"'
-    batch = feed(settings).batch(0, seed=0)
-    assert np.array_equal(batch.pixels, batch.mean)
-    assert 15 < np.sum(batch.pixels[:, 0, 0, 1] > batch.pixels[:, 0, 1, 1]) < 35
-    corner = (
-        feed(f"{settings} multi_scale: true mean_value: []".replace("mirror: true", ""))
-        .batch(0, seed=0)
-        .mean
-    )
-    assert (corner == read_mean(Path("db/mean.binaryproto"))[:224, :224]).all()
 
 
 def test_shuffle_starts_after_the_first_epoch(workshop):

@@ -29,7 +29,7 @@ from placesvgg_caffe.data.images import to_datum
 from placesvgg_caffe.formats import database
 from placesvgg_caffe.formats.mean import parse_mean, per_channel, read_mean, write_mean
 from placesvgg_caffe.formats.solverstate import SolverState, read_state, write_state
-from placesvgg_caffe.formats.weights import load_complete
+from placesvgg_caffe.net.matching import load_complete
 
 BLOBS = st.lists(arrays(np.float32, array_shapes(min_dims=0, max_dims=4)), min_size=1, max_size=3)
 

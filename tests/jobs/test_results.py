@@ -22,9 +22,9 @@ from helpers import (
 )
 
 from placesvgg_caffe import read_weights
-from placesvgg_caffe.formats.provenance import blob_digest
 from placesvgg_caffe.jobs.report.logs import curves_of_run
 from placesvgg_caffe.jobs.run.index import read_run
+from placesvgg_caffe.model.provenance import blob_digest
 
 pytestmark = pytest.mark.usefixtures("photos")
 SOLVER = "run/solvers/vgg11.prototxt"

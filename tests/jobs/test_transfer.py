@@ -10,7 +10,8 @@ from helpers import class_folders
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import check_estimator
 
-from placesvgg_caffe import LinearSVM, Model
+from placesvgg_caffe import LinearSVM
+from placesvgg_caffe.jobs.scoring import Scoring
 from placesvgg_caffe.jobs.transfer import choose_c, mean_class_accuracy
 
 
@@ -86,8 +87,8 @@ def test_sun397_uses_every_partition_and_scores_each_image_once(cli, model, monk
         Path(f"sun/Partitions/{name}.txt").write_text(
             "".join(f"/{c}/{n}.png\n" for c in classes for n in numbers)
         )
-    fitted, fit = [], Model.fit
-    monkeypatch.setattr(Model, "fit", lambda self, image: fitted.append(1) or fit(self, image))
+    fitted, fit = [], Scoring.fit
+    monkeypatch.setattr(Scoring, "fit", lambda self, image: fitted.append(1) or fit(self, image))
     found = transfer(cli, model, "sun", "--svm-c", 10)
     assert (len(fitted), len(found["partitions"]), found["classes"]) == (12, 2, 3)
     assert found["accuracy"] == np.mean([part["accuracy"] for part in found["partitions"]])

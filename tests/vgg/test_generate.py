@@ -8,9 +8,9 @@ from helpers import CAFFE, DATA, ROOT, class_folders, edit, needs_caffe, needs_d
 from placesvgg_caffe import read_weights
 from placesvgg_caffe.data.crops import CropSampler
 from placesvgg_caffe.formats.dialects import DIALECTS
-from placesvgg_caffe.formats.graph import build_graph
-from placesvgg_caffe.formats.prototxt import read_net
-from placesvgg_caffe.formats.solver import read_solver
+from placesvgg_caffe.net.building import build_graph
+from placesvgg_caffe.net.solver import read_solver
+from placesvgg_caffe.net.text import read_net
 
 
 def texts(root):
@@ -35,7 +35,15 @@ def test_deploy_nets_are_the_authors(depth):
     )
     ours, theirs = (
         [
-            (x.name, x.type, x.bottoms, x.tops, x.outputs, x.window, [p.shape for p in x.params])
+            (
+                x.name,
+                x.spec.type,
+                x.bottoms,
+                x.tops,
+                x.outputs,
+                x.window,
+                [p.shape for p in x.params],
+            )
             for x in build_graph(read_net(path), "").layers
         ]
         for path in paths

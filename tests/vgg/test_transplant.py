@@ -5,8 +5,8 @@ import pytest
 from helpers import picture, random_weights
 
 from placesvgg_caffe import load_model, read_weights, write_weights
-from placesvgg_caffe.formats.graph import build_graph
-from placesvgg_caffe.formats.prototxt import read_net
+from placesvgg_caffe.net.building import build_graph
+from placesvgg_caffe.net.text import read_net
 
 TARGET = "models/vgg16/train_val.prototxt"
 

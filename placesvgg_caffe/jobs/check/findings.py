@@ -6,16 +6,14 @@ from pathlib import Path
 
 from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
-from ...formats.dialects import DIALECTS, Dialect
-from ...formats.fillers import lacks_filler
-from ...formats.schema import choice
+from ...engines.protocol import Engine
 from ...model.accounts import contradictions
 from ...model.preprocessing import sidecar_of
+from ...net.fillers import lacks_filler
 from ...runtime.errors import InputError, some
 from ...runtime.generated import was_generated
 from ...runtime.outputs import require_writable
 from ..recording import preparation_of
-from .for_caffe import misread_by_caffe
 from .pairs import compare_data
 from .signal import DEAD, weakest_signal
 from .survey import survey
@@ -32,20 +30,17 @@ class Findings:
             raise InputError("\n".join(dict.fromkeys(self.errors)))
 
 
-def check_run(run: RunInputs, replicas: int, dialect: Dialect | None) -> Findings:
-    """`dialect` is that of the real Caffe that will run it, or None for the torch engine."""
-    found = Findings()
-    _engine(run, dialect, found)
+def check_run(run: RunInputs, engine: Engine) -> Findings:
+    replicas = run.solver.replicas(engine.processes())
+    found = Findings(errors=list(engine.refusals(run)))
     for net in (run.train, *run.tests):
-        _data(net, net is run.train, dialect, found)
-        found.errors += misread_by_caffe(net, run.solver.base) if dialect else []
+        _data(net, net is run.train, engine, found)
     if found.errors and not run.train.feeds:
         return found
     _size(run, replicas, found)
     _weights(run, found)
     _deploy_json(run, found)
-    # BVLC Caffe tests on its first device alone.
-    _tests(run, replicas if not dialect or dialect.lists_devices else 1, found)
+    _tests(run, engine.testing_devices(replicas), found)
     try:
         require_writable(run.solver.log_path)
     except InputError as error:
@@ -53,40 +48,11 @@ def check_run(run: RunInputs, replicas: int, dialect: Dialect | None) -> Finding
     return found
 
 
-def _engine(run: RunInputs, dialect: Dialect | None, found: Findings) -> None:
-    solver, spec = run.solver, run.solver.spec
-    if dialect:
-        files = {str(solver.path): spec} | {
-            s.origin: s.written for s in (solver.train, *solver.tests)
-        }
-        stem = solver.path.stem
-        for other in DIALECTS:
-            stem = stem.removesuffix(other.suffix)
-        twin = solver.path.with_stem(stem + dialect.suffix)
-        hint = f". Use {twin}" if twin != solver.path and twin.exists() else ""
-        for origin, message in files.items():
-            if rejected := dialect.rejected(message):
-                found.errors.append(f"{origin}: {dialect.title} rejects {some(rejected)}{hint}")
-        return
-    refused = {
-        f"the {solver.method} solver": solver.method.upper() not in ("SGD", "NESTEROV"),
-        "snapshot_format: HDF5": choice(spec, "snapshot_format") == "HDF5",
-        "snapshot_diff": spec.snapshot_diff,
-        "debug_info": spec.debug_info,
-        "group_id": len(set(spec.group_id)) > 1,
-    }
-    found.errors += [
-        f"{solver.path}: the torch engine does not support {name}; --engine caffe may"
-        for name, used in refused.items()
-        if used
-    ]
-
-
-def _data(net: FedNet, training: bool, dialect: Dialect | None, found: Findings) -> None:
+def _data(net: FedNet, training: bool, engine: Engine, found: Findings) -> None:
     if len(net.feeds) != len(net.graph.sources) or not net.feeds:
         found.errors.append(f"{net.graph.origin}: training needs Data or ImageData layers as input")
     for layer, feed in net.feeds:
-        seen = survey(feed, decode=bool(dialect) and not feed.forces_channels)
+        seen = survey(feed, decode=not (engine.mixes_grey_and_colour or feed.forces_channels))
         origin = feed.source.origin
         found.facts.append(
             f"{'Training' if training else 'Test'} data: {len(feed.source):,} images in {origin}, "
@@ -100,8 +66,7 @@ def _data(net: FedNet, training: bool, dialect: Dialect | None, found: Findings)
                 f"{origin} mixes grey and colour images, on which Caffe aborts. "
                 f"Add force_color: true to the transform_param of layer {layer.name}"
             )
-        shuffled = feed.shuffles and layer.type == "ImageData"
-        if training and seen.grouped_by_class and not shuffled:
+        if training and seen.grouped_by_class and not feed.shuffles_at_once:
             found.warnings.append(
                 f"{origin} is sorted by class, so each batch holds one class and the net will "
                 "hardly learn. Pack it again, shuffled"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ...formats.graph import build_graph
-from ...formats.prototxt import read_net
+from ...net.building import build_graph
+from ...net.text import read_net
 from ...runtime.errors import InputError
 from ...runtime.files import digest
 from ...runtime.outputs import claimed, write_text

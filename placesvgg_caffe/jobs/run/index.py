@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...formats.provenance import Provenance, read_provenance
+from ...model.provenance import Provenance, read_provenance
 from ...runtime import runs
 from ...runtime.errors import InputError, some
 from ...runtime.files import read_json

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from ...data.records import Records
+from ...engines.protocol import Engine
+from ...model.loading import read_model
 from ...model.meaning import Stated
-from ...model.model import Model
-from ...options import Compute
 from ...runtime import outputs
 from ...runtime.files import digest, fingerprint
 from ..evaluate import evaluate
 from ..kinds import TRANSFER
-from ..scoring import Sweep
+from ..scoring import Scoring, Sweep
 from ..transfer import TransferSet, transfer
 from .data import state_of
 from .folder import RunFolder
@@ -26,17 +26,17 @@ log = logging.getLogger(__name__)
 
 
 def measure(
-    run: RunFolder, name: str, compute: Compute, transfers: Mapping[str, TransferSet]
+    run: RunFolder, name: str, engine: Engine, transfers: Mapping[str, TransferSet]
 ) -> None:
-    _evaluate(run, name, compute)
+    _evaluate(run, name, engine)
     known = run.record["transfers"].setdefault(features_key(run, name), {})
     for title, data in transfers.items():
         states = [(state_of(split.train), state_of(split.test)) for split in data.splits]
-        inputs = fingerprint(states, compute.engine)
+        inputs = fingerprint(states, engine.options.engine)
         if known.get(title, {}).get("inputs") != inputs:
             log.info(f"Running: transfer {title} {name}")
-            with _open(run, name, compute) as model:
-                figures = transfer(model, data, Sweep())
+            with _open(run, name, engine) as scoring:
+                figures = transfer(scoring, data, Sweep())
             known[title] = {"inputs": inputs, "accuracy": figures["accuracy"], "figures": figures}
         place = os.path.relpath(data.folder.resolve(), run.path.resolve())
         known[title] |= {"folder": place, "data": folder_key(data.folder)}
@@ -44,22 +44,27 @@ def measure(
     _write_transfers(run.predictions(name).parent, known)
 
 
-def _open(run: RunFolder, name: str, compute: Compute) -> Model:
+def _open(run: RunFolder, name: str, engine: Engine) -> Scoring:
     weights = run.weights(name)
-    return Model(run.deploy(name), weights, provenance_in(run, weights), Stated(), compute)
+    model = read_model(run.deploy(name), weights, provenance_in(run, weights), Stated())
+    return Scoring(model, engine)
 
 
-def _evaluate(run: RunFolder, name: str, compute: Compute) -> None:
+def _evaluate(run: RunFolder, name: str, engine: Engine) -> None:
     files = run.evaluation(name)
-    inputs = {"model": model_key(run, name), "data": data_keys(run), "engine": compute.engine}
+    inputs = {
+        "model": model_key(run, name),
+        "data": data_keys(run),
+        "engine": engine.options.engine,
+    }
     before, written = run.record["measured"].get(name, {}), list(map(digest, files))
     is_same = all(before.get(key) == value for key, value in inputs.items())
     if is_same and all(written) and before["files"] == written:
         return
     log.info(f"Running: evaluate {name}")
-    with _open(run, name, compute) as model:
-        found = evaluate(model, Records(run.database("val")), Sweep())
-        lineage = model.provenance.lineage
+    with _open(run, name, engine) as scoring:
+        found = evaluate(scoring, Records(run.database("val")), Sweep())
+        lineage = scoring.model.provenance.lineage
     outputs.write_json(files[0], found.summary)
     with outputs.writing(files[1]) as file:
         np.savez(file, labels=found.labels, predicted=found.predicted, confidence=found.confidence)

@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from ...data.run_inputs import RunInputs
-from ...formats import prototxt, schema
-from ...formats.provenance import Provenance, as_typed
+from ...formats import prototxt
 from ...model.accounts import contradictions
 from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
+from ...model.provenance import Provenance, as_typed
+from ...net import messages
 from ...runtime import outputs
 from ...runtime.errors import InputError
 from ...runtime.files import fingerprint, read_json, text_as_written
 from ...runtime.generated import is_unedited, sealed, was_generated
+from ...vgg.nets import LOSS, PROBABILITIES
 from .folder import RunFolder
 
 Texts = Mapping[Path, str]  # by their place in the run
@@ -98,7 +100,7 @@ def _parsed(path: Path) -> Any:
     with suppress(InputError):
         if path.suffix == ".json":
             return read_json(path)
-        return prototxt.parse(path, schema.Solver() if _is_solver(path) else schema.Net())
+        return prototxt.parse(path, messages.Solver() if _is_solver(path) else messages.Net())
     return None
 
 
@@ -113,7 +115,7 @@ def _is_complete(path: Path) -> bool:
         return content is not None
     if _is_solver(path):
         return content.HasField("random_seed")
-    return any(layer.type.startswith("Softmax") for layer in content.layer)
+    return any(layer.name in (PROBABILITIES, LOSS) for layer in content.layer)
 
 
 def follow_training(deploy: Path, inputs: RunInputs, used: Provenance) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ...data.pack import PackOptions
+from ...engines.protocol import Engine
+from ...engines.tasks import Training
 from ...formats.mean import per_channel
-from ...formats.provenance import identity_of
-from ...formats.solver import read_solver
-from ...model.model import Model
-from ...options import Compute
+from ...model.model import TrainedModel
+from ...model.provenance import identity_of
+from ...net.solver import read_solver
 from ...runtime.errors import InputError
 from ...runtime.generated import write_generated
 from ...runtime.inputs import is_input, protected
@@ -25,7 +26,6 @@ from ...vgg.recipe import Recipe
 from ...vgg.transplant import Transplant, transplant
 from ..opening import held_out_by, refuse_trained_images
 from ..series import Series
-from ..train import Training, caffe_command
 from ..transfer import TransferSet, open_transfer_set
 from . import format1, nets
 from .data import Data, mean_of, open_data, provide
@@ -47,13 +47,13 @@ class Request:
     out: Path
     recipe: Recipe
     title: str  # what the report calls the recipe
+    engine: Engine
     depths: Sequence[int] = (11, 13, 16)
     transfer: Sequence[Path] = ()
-    compute: Compute = Compute()
     gpus: int | None = None
     encode: str | None = None
     skip_bad: bool = False
-    trained: Model | None = None  # fine-tune this instead of training the paper's nets
+    trained: TrainedModel | None = None  # fine-tune this instead of training the paper's nets
     synthetic: bool = False
 
     @property
@@ -65,24 +65,26 @@ class Request:
         return name in (FINE_TUNED, *(f"vgg{depth}" for depth in self.depths))
 
 
-def _with_model_input(recipe: Recipe, trained: Model) -> Recipe:
-    if trained.channels != 3 or len(set(trained.crop)) > 1 or len(set(trained.size)) > 1:
+def _with_model_input(recipe: Recipe, trained: TrainedModel) -> Recipe:
+    taken = trained.preparation
+    is_square = taken.crop[0] == taken.crop[1] and taken.size[0] == taken.size[1]
+    if taken.channels != 3 or not is_square:
         raise InputError("fine-tuning needs a net for square colour images")
-    size, crop = trained.size[0], trained.crop[0]
-    mean = per_channel(trained.mean)
+    size, crop = taken.size[0], taken.crop[0]
+    mean = per_channel(taken.mean)
     return replace(
         recipe,
         size=size,
         crop=crop,
         crop_sides=(size, crop, round(size * 0.75)),
         mean=mean * (3 // len(mean)),
-        scale=trained.scale,
+        scale=taken.scale,
         gpus=1,
     )
 
 
 def _pack_options(request: Request) -> PackOptions:
-    size = request.trained.size[0] if request.trained else request.recipe.size
+    size = request.trained.preparation.size[0] if request.trained else request.recipe.size
     seed = request.recipe.seed
     return PackOptions(size, request.encode, seed=seed, skip_bad=request.skip_bad, overwrite=True)
 
@@ -111,11 +113,11 @@ def _no_other_training(run: RunFolder) -> Iterator[None]:
         yield
 
 
-def _set_up(request: Request, data: Data, dry_run: bool = False) -> Setup:
+def _set_up(request: Request, data: Data) -> Setup:
     recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
     if request.trained:
         recipe = _with_model_input(recipe, request.trained).fine_tuning(len(data.train))
-    return set_up(recipe, request.compute, request.gpus, dry_run)
+    return set_up(recipe, request.engine, request.gpus)
 
 
 def _files(
@@ -123,7 +125,7 @@ def _files(
 ) -> dict[Path, str]:
     recipe = replace(recipe, val_images=val_images)
     if trained := request.trained:
-        deploy = with_new_classes(trained.graph, trained.output, recipe.classes)
+        deploy = with_new_classes(trained.graph, trained.scores.blob, recipe.classes)
         schedule = recipe.schedule_for(deepened=False)
         return model_files(ModelPaths.standard(name), deploy, recipe, schedule, classes)
     return vgg_files(int(name.removeprefix("vgg")), recipe, classes)
@@ -197,7 +199,7 @@ def _run_stages(
         "class_names": data.train.classes,
         "train_images": len(data.train),
         "val_images": len(data.val),
-        "engine": setup.training.engine,
+        "engine": request.engine.options.engine,
     }
     log.info(
         f"{len(data.train):,} training and {len(data.val):,} validation images in "
@@ -212,32 +214,28 @@ def _run_stages(
         format1.recognise(run, name, render(**basis), given)
         nets.generate(run, name, render, basis)
         format1.recognise(run, name, render(**basis), given)
-        finish_training(run, setup, name, _start(request, run, name, recipe))
+        finish_training(run, setup.sharing, name, _start(request, run, name, recipe))
         publish(run)
         if request.reports(name):
-            measure(run, name, setup.scoring, transfers)
+            measure(run, name, setup.sharing.scoring, transfers)
 
 
 def dry_run(request: Request) -> list[str]:
     """The training commands that `reproduce` would run. Nothing is written to its folder."""
     data = _open_data(request, read_run(request.out))
-    setup = _set_up(request, data, dry_run=True)
+    setup = _set_up(request, data)
     lines = [f"cd {shlex.quote(str(request.out))}"]
     with tempfile.TemporaryDirectory() as scratch:
         for name in request.models:
             files = _files(request, name, setup.recipe, data.train.classes, len(data.val))
             write_generated(Path(scratch), files)
             paths = ModelPaths.standard(name)
-            solver = paths.solver(setup.dialect)
-            command = ["placesvgg", "train", f"--solver={solver}"]
-            if setup.training.engine == "caffe":
-                parsed = read_solver(Path(scratch) / solver, Path(scratch))
-                command = caffe_command(parsed, Training(parsed.path), setup.training)
-            elif gpus := setup.training.gpu_numbers():
-                command.append(f"--gpu={','.join(map(str, gpus))}")
+            solver = read_solver(Path(scratch) / paths.solver(setup.sharing.dialect), Path(scratch))
+            weights = []
             if request.trained:
-                command.append(f"--weights={request.trained.weights_path.absolute()}")
+                weights.append(request.trained.weights_path)
             elif name != "vgg11":
-                command.append(f"--weights={paths.snapshots / 'start.caffemodel'}")
+                weights.append(solver.base / paths.snapshots / "start.caffemodel")
+            command = setup.sharing.training.command(solver, Training(solver.path, weights))
             lines.append(shlex.join(command))
     return lines

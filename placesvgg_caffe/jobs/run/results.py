@@ -8,9 +8,9 @@ from typing import Any
 from ...data.folders import images_below
 from ...data.records import Records
 from ...formats import schema
-from ...formats.prototxt import read_net
-from ...formats.provenance import blob_digest, read_provenance
 from ...model.accounts import sidecar_account
+from ...model.provenance import blob_digest, read_provenance
+from ...net.text import read_net
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
 from .folder import SPLITS, RunFolder

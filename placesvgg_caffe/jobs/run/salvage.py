@@ -4,10 +4,10 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...formats.lineage import Lineage
-from ...formats.provenance import Provenance, blob_digest
 from ...formats.solverstate import read_state
 from ...formats.weights import is_finite, read_weights
+from ...model.lineage import Lineage
+from ...model.provenance import Provenance, blob_digest
 from ...runtime import outputs
 from ...runtime.errors import InputError
 from ..series import Series

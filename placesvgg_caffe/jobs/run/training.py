@@ -11,18 +11,19 @@ from ...data.classes import same_classes
 from ...data.copies import copied_records
 from ...data.records import Records
 from ...data.run_inputs import RunInputs, open_run
+from ...engines.protocol import Sharing
+from ...engines.tasks import Training
 from ...formats import schema, wire
-from ...formats.provenance import Provenance
-from ...formats.solver import SolverFile, read_solver
+from ...model.provenance import Provenance
+from ...net.solver import SolverFile, read_solver
 from ...runtime import outputs
 from ...runtime.errors import InputError
 from ...runtime.files import digest
 from ...vgg.generate import ModelPaths
 from ..recording import lineage_of, preparation_of, start_of
 from ..series import Series
-from ..train import Training, inspect, train
+from ..train import inspect, train
 from . import format1, nets, salvage
-from .devices import Setup
 from .folder import RunFolder
 from .publishing import withdraw
 
@@ -37,15 +38,16 @@ class Start:
     make: Callable[[Path], Path]  # given a name in the snapshot folder, returns the file
 
 
-def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None) -> None:
-    solver = read_solver(run.path / ModelPaths.standard(name).solver(setup.dialect), run.path)
+def finish_training(run: RunFolder, sharing: Sharing, name: str, start: Start | None) -> None:
+    solver = read_solver(run.path / ModelPaths.standard(name).solver(sharing.dialect), run.path)
     _require_final_snapshot(run, name, solver)
-    inputs, compute = open_run(solver, (), None), setup.training
+    inputs, engine = open_run(solver, (), None), sharing.training
     if not inputs.train.feeds:
         raise InputError(f"{solver.train.origin}: training needs a Data or ImageData layer")
     _require_unseen_validation(run, inputs)
     first = start.identity if start else start_of(inputs.weight_files)
-    plan = lineage_of(inputs, compute.engine, compute.processes(), compute.precision, first)
+    options = engine.options
+    plan = lineage_of(inputs, options.engine, engine.processes(), options.precision, first)
     preparation, series = preparation_of(inputs), Series.of(solver)
     with series.locked():
         found = salvage.furthest(run, name, series, plan)
@@ -55,7 +57,7 @@ def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None
             final = salvage.bring_home(run, name, series, found).weights
             log.info(f"Reusing {final}")
         else:
-            final = _train(run, setup, name, solver, start, found)
+            final = _train(run, sharing, name, solver, start, found)
         _point_at(run, name, final)
         if found and is_finished:
             _renew_record(run, name, found.record, preparation)
@@ -63,7 +65,7 @@ def finish_training(run: RunFolder, setup: Setup, name: str, start: Start | None
 
 def _train(
     run: RunFolder,
-    setup: Setup,
+    sharing: Sharing,
     name: str,
     solver: SolverFile,
     start: Start | None,
@@ -71,9 +73,9 @@ def _train(
 ) -> Path:
     series = Series.of(solver)
     first = [start.make(run.snapshots(name) / "start.caffemodel")] if start and not found else []
-    training = Training(solver.path, first, found.state if found else None, run.path)
+    training = Training(solver.path, first, found.state if found else None, base=run.path)
     # Check first and move afterwards, so that a slip in an edit leaves the run as it was.
-    inspect(training, setup.training)[1].raise_errors()
+    inspect(training, sharing.training)[1].raise_errors()
     _retire_weights(run, name)
     withdraw(run)
     if found:
@@ -83,7 +85,7 @@ def _train(
     else:
         salvage.shelve(run, name, series)
     log.info(f"Training {name}; its log is {solver.log_path}")
-    train(training, setup.training)
+    train(training, sharing.training)
     return series.weights(solver.spec.max_iter)
 
 

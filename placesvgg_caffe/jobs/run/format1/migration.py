@@ -7,8 +7,8 @@ from typing import Any
 from ....data.copies import copied_records
 from ....data.imageset import ImageSet
 from ....data.splits import drawn_by_seed
-from ....formats.solver import SolverFile
 from ....model.accounts import contradictions
+from ....net.solver import SolverFile
 from ....runtime.errors import InputError
 from ....runtime.files import digest, fingerprint
 from ....runtime.generated import is_unedited

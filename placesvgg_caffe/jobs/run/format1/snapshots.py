@@ -10,8 +10,8 @@ import numpy as np
 
 from ....formats.dialects import DIALECTS
 from ....formats.mean import from_values
-from ....formats.prototxt import read_net
-from ....formats.provenance import Provenance, as_typed
+from ....model.provenance import Provenance, as_typed
+from ....net.text import read_net
 from ....runtime.errors import InputError
 from ....runtime.generated import is_unedited
 from ....vgg.generate import ModelPaths

@@ -12,9 +12,9 @@ from ....data.run_inputs import open_run
 from ....formats import schema
 from ....formats.database import DATA_FILE
 from ....formats.dialects import DIALECTS, Dialect
-from ....formats.provenance import Provenance, identity_of
 from ....formats.schema import Message
-from ....formats.solver import SolverFile, read_solver
+from ....model.provenance import Provenance, identity_of
+from ....net.solver import SolverFile, read_solver
 from ....runtime.errors import InputError
 from ....runtime.files import digest, fingerprint
 from ....runtime.generated import is_unedited, write_generated

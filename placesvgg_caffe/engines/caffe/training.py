@@ -1,0 +1,71 @@
+"""A training in real Caffe, whose snapshots get our record as they appear."""
+
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ...data.run_inputs import RunInputs
+from ...formats import prototxt, wire
+from ...formats.log import snapshot_line, solver_log
+from ...formats.schema import clone
+from ...formats.solverstate import write_state
+from ...formats.weights import read_weights
+from ...model.provenance import Provenance
+from ...net.solver import SolverFile
+from ...runtime import outputs
+from ..options import Compute
+from ..tasks import Training
+from . import commands, launch
+from .install import find_caffe
+
+
+def train(
+    run: RunInputs, task: Training, gpus: Sequence[int], options: Compute, record: Provenance
+) -> None:
+    caffe, solver = find_caffe(), run.solver
+    left = range(run.first_iteration, solver.spec.max_iter)
+    if run.resumes_in_place and not left:
+        solver_log.info(f"{run.snapshot} is at max_iter already")  # Caffe would write it again
+        return
+    watch = launch.Watch(left, partial(_stamp, solver, record), solver.spec.snapshot_after_train)
+    run.start.copied.clear()  # Caffe needs the memory
+    with tempfile.TemporaryDirectory() as scratch:
+        task = replace(task, snapshot=_state_for_caffe(run, Path(scratch)))
+        if commands.must_be_told_cpu(caffe, solver, options):
+            solver = _on_the_cpu(solver, Path(scratch))
+        command = commands.training(caffe, solver, task, gpus, options)
+        solver_log.info(f"Training with {caffe}: {shlex.join(command)}")
+        launch.follow(caffe, command, solver.base, task.effects, watch)
+
+
+def _state_for_caffe(run: RunInputs, scratch: Path) -> Path | None:
+    """If the snapshot was moved, Caffe would look for its weights in the old place."""
+    if run.state is None:
+        return None
+    weights = run.weight_files[0]
+    if (run.solver.base / run.state.learned_net).resolve() == weights.resolve():
+        return run.snapshot
+    mended = scratch / "moved.solverstate"
+    write_state(mended, replace(run.state, learned_net=str(weights.absolute())))
+    return mended
+
+
+def _on_the_cpu(solver: SolverFile, scratch: Path) -> SolverFile:
+    """A copy, because no flag overrides solver_mode."""
+    spec = clone(solver.spec)
+    spec.solver_mode = "CPU"
+    spec.snapshot_prefix = solver.prefix
+    outputs.write_text(scratch / solver.path.name, prototxt.render(spec))
+    return replace(solver, path=scratch / solver.path.name, spec=spec)
+
+
+def _stamp(solver: SolverFile, record: Provenance, iteration: int) -> None:
+    """Add our record to a caffemodel that Caffe has just written."""
+    path = solver.snapshot_path(iteration, "caffemodel")
+    record = record.of_snapshot(read_weights(path), iteration)
+    with outputs.appending(path) as file:
+        wire.put(file, record.pieces())
+    solver_log.info(snapshot_line(record.identity or ""))

@@ -1,0 +1,1 @@
+"""Faster ways to the same numbers. Each is tested against the layers as they are written."""

@@ -1,0 +1,81 @@
+"""Layers whose output has the shape of their input."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ....formats.schema import choice
+from ....net.graph import Layer
+from .base import LayerModule
+
+
+class ReLU(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.slope = layer.settings.negative_slope
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.leaky_relu(x, self.slope) if self.slope else x.relu()
+
+
+class Dropout(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.ratio = layer.settings.dropout_ratio
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.ratio):
+            return x
+        kept = torch.rand(x.shape, device=x.device) >= self.ratio
+        return x * kept * (1 / (1 - self.ratio))
+
+
+class Eltwise(LayerModule):
+    may_be_overwritten = True
+
+    def read(self, layer: Layer) -> None:
+        self.operation = choice(layer.settings, "operation")
+        self.coefficients = tuple(layer.settings.coeff)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.operation == "PROD":
+            return reduce(torch.mul, inputs)
+        if self.operation == "MAX":
+            # A tie between the first two goes to the second; later ones must be larger to win.
+            best = torch.where(inputs[0] > inputs[1], inputs[0], inputs[1])
+            for x in inputs[2:]:
+                best = torch.where(x > best, x, best)
+            return best
+        if self.coefficients:
+            inputs = tuple(factor * x for factor, x in zip(self.coefficients, inputs))
+        return reduce(torch.add, inputs)
+
+
+class Power(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.scale, self.shift, self.power = settings.scale, settings.shift, settings.power
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x * self.scale + self.shift) ** self.power
+
+
+class Sigmoid(LayerModule):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
+
+class TanH(LayerModule):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
+
+class Softmax(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.axis = layer.settings.axis
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float().softmax(self.axis)
+
+
+MODULES = [ReLU, Dropout, Eltwise, Power, Sigmoid, TanH, Softmax]

@@ -1,0 +1,81 @@
+"""Layers that normalise, and the Scale that follows a BatchNorm."""
+
+from functools import reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ....formats.schema import choice
+from ....net.graph import Layer
+from ....net.layers.normalising import stored_statistics
+from ....net.shapes import axis_of
+from .base import LayerModule
+
+
+class LRN(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.size, self.k = settings.local_size, settings.k
+        self.alpha, self.beta = settings.alpha, settings.beta
+        self.is_within_channel = choice(settings, "norm_region") == "WITHIN_CHANNEL"
+
+    def forward(self, given: Tensor) -> Tensor:
+        x, half = given.float(), self.size // 2
+        if self.is_within_channel:
+            squares = functional.pad(x * x, (half, half, half, half))
+            base = 1 + self.alpha * functional.avg_pool2d(squares, self.size, 1)
+        else:
+            squares = functional.pad(x * x, (0, 0, 0, 0, half, half))
+            neighbours = [squares[:, first : first + x.shape[1]] for first in range(self.size)]
+            base = self.k + self.alpha / self.size * reduce(torch.add, neighbours)
+        factor = (-self.beta * base.log()).exp()  # quicker than a power
+        return (x * factor).to(given.dtype)
+
+
+class BatchNorm(LayerModule):
+    means: Tensor
+    variances: Tensor
+    count: Tensor
+
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.eps, self.retention = settings.eps, settings.moving_average_fraction
+        is_told = settings.HasField("use_global_stats")
+        self.uses_stored = settings.use_global_stats if is_told else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        uses_stored = not self.training if self.uses_stored is None else self.uses_stored
+        if uses_stored:
+            mean, variance = stored_statistics(self.means, self.variances, self.count)
+            return functional.batch_norm(x, mean, variance, eps=self.eps)
+        mean, variance = torch.zeros_like(self.means), torch.zeros_like(self.variances)
+        if x.numel() > x.shape[1]:
+            y = functional.batch_norm(x, mean, variance, training=True, momentum=1.0, eps=self.eps)
+        else:  # one value per channel, which PyTorch refuses
+            y, mean = x * 0, x.detach().ravel()
+        self.means.mul_(self.retention).add_(mean)
+        self.variances.mul_(self.retention).add_(variance)
+        self.count.mul_(self.retention).add_(1)
+        return y
+
+
+class Scale(LayerModule):
+    may_be_overwritten = True
+    weight: Tensor
+    bias: Tensor | None
+
+    def read(self, layer: Layer) -> None:
+        self.optional("weight", "bias")
+        self.axis = axis_of(layer.settings.axis, layer.inputs[0])
+
+    def _aligned(self, operand: Tensor, x: Tensor) -> Tensor:
+        later_axes = x.dim() - self.axis - operand.dim()
+        return operand.to(x.dtype).reshape((*operand.shape, *[1] * later_axes))
+
+    def forward(self, x: Tensor, factor: Tensor | None = None) -> Tensor:
+        y = x * self._aligned(self.weight if factor is None else factor, x)
+        return y if self.bias is None else y + self._aligned(self.bias, x)
+
+
+MODULES = [LRN, BatchNorm, Scale]

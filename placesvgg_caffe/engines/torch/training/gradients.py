@@ -1,0 +1,70 @@
+"""One update's gradients, summed over its passes and over the ranks."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from ..group import Group
+
+_BUCKET = 1 << 22  # the fewest values that ranks exchange at once
+
+
+class Gradients:
+    """They lie in one buffer. In an update's last pass, each bucket of it is on its way to the
+    other ranks while the layers below are still going backwards."""
+
+    def __init__(self, leaves: Sequence[Tensor], device: torch.device, group: Group) -> None:
+        self._leaves, self._group = list(leaves), group
+        sizes = [leaf.numel() for leaf in leaves]
+        self._starts = [0, *accumulate(sizes)]
+        self.buffer = torch.zeros(sum(sizes), device=device)
+        self.sums = [part.view(leaf.shape) for part, leaf in zip(self.buffer.split(sizes), leaves)]
+        self._buckets = self._from_the_top() if group.size > 1 else []
+        self._awaited: set[int] = set()
+        self._unsent: deque[range] = deque()
+        self._exchanges: list[Callable[[], None]] = []
+
+    def _from_the_top(self) -> list[range]:
+        """The leaves of each bucket. All ranks must send them in one order."""
+        buckets, stop = [], len(self._leaves)
+        for start in reversed(range(stop)):
+            if start == 0 or self._starts[stop] - self._starts[start] >= _BUCKET:
+                buckets.append(range(start, stop))
+                stop = start
+        return buckets
+
+    def accumulate(self, loss: Tensor, first: bool, last: bool) -> None:
+        """Add the gradient of `loss`, or start from it."""
+        self._awaited = set(range(len(self._leaves)))
+        self._unsent = deque(self._buckets if last else ())
+        early = self._leaves if self._unsent else []
+        hooks = [leaf.register_hook(partial(self._take, first, n)) for n, leaf in enumerate(early)]
+        found: Sequence[Tensor | None] = [None] * len(self._leaves)
+        if loss.requires_grad:
+            found = torch.autograd.grad(loss, self._leaves, allow_unused=True)
+        for hook in hooks:
+            hook.remove()
+        for index in sorted(self._awaited):
+            self._take(first, index, found[index])
+
+    def _take(self, first: bool, index: int, gradient: Tensor | None) -> None:
+        if gradient is None:  # no loss reaches it, but it still decays
+            self.sums[index].zero_()
+        elif first:
+            self.sums[index].copy_(gradient)
+        else:
+            self.sums[index].add_(gradient)
+        self._awaited.remove(index)
+        while self._unsent and self._awaited.isdisjoint(self._unsent[0]):
+            bucket = self._unsent.popleft()
+            values = self.buffer[self._starts[bucket.start] : self._starts[bucket.stop]]
+            self._exchanges.append(self._group.start_adding(values))
+
+    def finish(self) -> None:
+        """After this, the sums are those of all ranks."""
+        while self._exchanges:
+            self._exchanges.pop(0)()

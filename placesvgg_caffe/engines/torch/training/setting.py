@@ -1,0 +1,49 @@
+"""Where and how a training computes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from ....net.graph import Graph
+from ....runtime.errors import InputError
+from ..devices import DTYPES, Device
+from ..fast import rewrites
+from ..group import Group
+from ..module import Net, Tensors, lower
+
+_COMPILER = ("torch._dynamo", "torch._inductor")  # the homes of its exceptions
+
+
+@dataclass(frozen=True)
+class Setting:
+    group: Group
+    device: Device
+    precision: str
+    compiles: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return DTYPES[self.precision]
+
+    def net(self, graph: Graph, tensors: Tensors) -> nn.Module:
+        """Nets that are given the same tensors share them, by the names of their layers."""
+        steps = lower(graph, tensors)
+        if not self.compiles:
+            return Net(rewrites.for_training(steps), keep=graph.outputs)
+        net = Net(steps, keep=graph.outputs)
+        net.compile(fullgraph=True, dynamic=False)
+        return net
+
+
+@contextmanager
+def compiler_advice(setting: Setting) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not (setting.compiles and type(error).__module__.startswith(_COMPILER)):
+            raise
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"torch.compile failed: {cause}. Leave out --compile") from None

@@ -1,0 +1,54 @@
+"""Writing a training's snapshots."""
+
+from ....data.run_inputs import RunInputs
+from ....formats import wire
+from ....formats.log import snapshot_line, solver_log
+from ....formats.solverstate import SolverState, snapshot_name, write_state
+from ....formats.weights import Weights, encode, is_finite
+from ....model.provenance import Provenance
+from .ledger import Ledger
+from .parameters import Parameters
+
+
+class Snapshots:
+    def __init__(
+        self,
+        run: RunInputs,
+        record: Provenance,
+        seed: int,
+        params: Parameters,
+        ledger: Ledger,
+        writes: bool,
+    ) -> None:
+        self._solver, self._graph = run.solver, run.train.graph
+        self._record, self._seed, self._writes = record, seed, writes
+        self._params, self._ledger = params, ledger
+        self.latest = run.snapshot
+        self._latest_iteration = run.first_iteration if run.resumes_in_place else None
+
+    def take(self, iteration: int, rate_step: int, alone: bool = False) -> None:
+        """Nothing is written of a run that has diverged."""
+        self._ledger.settle(alone)
+        if iteration == self._latest_iteration:
+            return
+        weights = self._params.weights()
+        if not all(is_finite(blob) for blobs in weights.values() for blob in blobs):
+            raise self._ledger.diverged(iteration, "the weights are not finite")
+        if self._writes:
+            self._write(weights, iteration, rate_step)
+        self.latest = self._solver.snapshot_path(iteration, "solverstate")
+        self._latest_iteration = iteration
+        self._ledger.lookout.saved(self.latest)
+
+    def _write(self, weights: Weights, iteration: int, rate_step: int) -> None:
+        """The state comes second, so that one never exists without its weights."""
+        model = snapshot_name(self._solver.prefix, iteration, "caffemodel")
+        state = snapshot_name(self._solver.prefix, iteration, "solverstate")
+        solver_log.info(f"Snapshotting to binary proto file {model}")
+        record = self._record.of_snapshot(weights, iteration)
+        pieces = encode(weights, self._graph.name, self._graph.types) + record.pieces()
+        wire.write(self._solver.base / model, pieces, durable=True)
+        solver_log.info(f"Snapshotting solver state to binary proto file {state}")
+        contents = SolverState(iteration, model, self._params.history(), rate_step, self._seed)
+        write_state(self._solver.base / state, contents)
+        solver_log.info(snapshot_line(record.identity or ""))

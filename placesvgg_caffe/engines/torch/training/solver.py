@@ -1,0 +1,195 @@
+"""Caffe's training loop. On a GPU, the host waits only to display, test or snapshot."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from itertools import count, product
+
+import numpy as np
+import torch
+
+from ....data.run_inputs import RunInputs
+from ....formats.log import FINISHED, STOPPED, solver_log
+from ....model.provenance import Provenance
+from ....net.matching import initialise
+from ....net.solver import learning_rate
+from ....runtime import progress
+from ....runtime.errors import InputError, Interrupted
+from ....runtime.signals import Effects
+from ..devices import memory_advice
+from ..group import Group
+from ..inputs import feed
+from ..module import Blobs
+from .ledger import Diverged, Ledger
+from .outputs import OutputSums
+from .parameters import Parameters
+from .requests import Requests
+from .setting import Setting, compiler_advice
+from .snapshots import Snapshots
+from .tester import Tester
+from .turns import Turns
+
+
+def solve(run: RunInputs, setting: Setting, effects: Effects, record: Provenance) -> None:
+    where = setting.device.describe(setting.dtype)
+    solver_log.info(f"Training on {where}; processes: {setting.group.size}")
+    with memory_advice(_smaller_batch(run)), compiler_advice(setting):
+        _Solver(run, setting, record).solve(effects)
+
+
+def _smaller_batch(run: RunInputs) -> str:
+    batch, rounds = run.train.feeds[0][1].batch_size, run.solver.spec.iter_size
+    factor = next((n for n in range(2, batch + 1) if batch % n == 0), None)
+    if factor is None:
+        return "The net does not fit even with batch_size 1"
+    return (
+        f"To keep the same batch in less memory, set batch_size: {batch // factor} in "
+        f"{run.train.graph.origin} and iter_size: {rounds * factor} in {run.solver.path}"
+    )
+
+
+def _common_seed(run: RunInputs, group: Group) -> int:
+    """Rank 0's: the snapshot's, else the solver's, else a new one."""
+    stated = (run.state.seed if run.state else None, run.solver.spec.random_seed)
+    own = next((seed for seed in stated if seed is not None and seed >= 0), secrets.randbits(62))
+    seeds, iterations = np.transpose(group.gather(np.array([own, run.first_iteration])))
+    if len(set(iterations)) > 1:
+        raise InputError(
+            f"the ranks would resume at iterations {min(iterations)} and {max(iterations)}. "
+            "All machines must see the same snapshot folder"
+        )
+    return int(seeds[0])
+
+
+class _Solver:
+    def __init__(self, run: RunInputs, setting: Setting, record: Provenance) -> None:
+        self._run, self._spec, self._graph = run, run.solver.spec, run.train.graph
+        self._group, self._device = setting.group, setting.device
+        group = self._group
+        replicas = run.solver.replicas(group.size)
+        self._turns = Turns(replicas, range(group.rank, replicas, group.size))
+        self._seed = _common_seed(run, group)
+        self._iteration = run.first_iteration
+        self._rate_step = run.state.current_step if run.state else 0
+
+        weights = initialise(self._graph, run.start.copied, self._seed)
+        self._params = Parameters(self._graph, weights, self._device, setting.dtype, group)
+        if run.state:
+            self._params.restore(run.state.history)
+            run.state.history.clear()  # as large as the model, and no longer needed
+        self._net = setting.net(self._graph, self._params.working)
+
+        self._requests = Requests(group)
+        self._ledger = Ledger(run, group)
+        self._tester = Tester(run, setting, self._turns, self._seed, self._params)
+        self._snapshots = Snapshots(
+            run, record, self._seed, self._params, self._ledger, writes=group.rank == 0
+        )
+        self._shown_at = (time.perf_counter(), self._iteration)
+
+    def _is_due(self, interval: int) -> bool:
+        return interval > 0 and self._iteration % interval == 0
+
+    def solve(self, effects: Effects) -> None:
+        spec, requests = self._spec, self._requests
+        numbers = self._turns.batches(count(self._iteration * spec.iter_size))
+        batches = feed(self._run.train, numbers, self._seed, self._device)
+        with effects.caught(requests.ask_to_stop, requests.ask_for_snapshot), closing(batches):
+            solver_log.info(f"Solving {self._graph.name}")
+            solver_log.info(f"Learning Rate Policy: {spec.lr_policy}")
+            stopped_by = self._iterate(batches)
+            self._ledger.settle()
+            if stopped_by or spec.snapshot_after_train:
+                self._snapshot()
+            if stopped_by:
+                solver_log.info(STOPPED)
+                message = f"Stopped. Resume with --snapshot {self._snapshots.latest}"
+                raise Interrupted(message, stopped_by)
+            if self._is_due(spec.display):
+                self._show_closing_loss(next(batches))
+            if self._is_due(spec.test_interval):
+                self._tester.test_all(self._iteration, requests)
+        solver_log.info(FINISHED)
+
+    def _iterate(self, batches: Iterator[Blobs]) -> int:
+        """Train up to max_iter. Returns the signal that cut that short, or 0."""
+        spec = self._spec
+        left = max(0, spec.max_iter - self._iteration)
+        with progress.track(f"Training {self._graph.name}".strip(), left, "iterations") as advance:
+            while self._iteration < spec.max_iter:
+                displays = self._is_due(spec.display)
+                with self._saving_on_failure():
+                    self._test_if_due()
+                    outputs = self._forward_and_backward(batches, displays)
+                    asked = self._requests.agree()
+                    self._params.gradients.finish()
+                    if displays or not self._device.is_gpu:  # the CPU has nothing to wait for
+                        self._ledger.settle()
+                rate, self._rate_step = learning_rate(spec, self._iteration, self._rate_step)
+                if outputs:
+                    self._display(outputs, rate)
+                self._params.update(self._run.solver, rate, self._turns.replicas)
+                self._iteration += 1
+                advance(1)
+                if asked.snapshot or self._is_due(spec.snapshot):
+                    self._snapshot()
+                if asked.stop and self._iteration < spec.max_iter:
+                    return asked.stop
+        return 0
+
+    def _test_if_due(self) -> None:
+        is_wanted = self._iteration > 0 or self._spec.test_initialization
+        if is_wanted and self._is_due(self._spec.test_interval):
+            self._ledger.settle()
+            self._tester.test_all(self._iteration, self._requests)
+
+    def _forward_and_backward(self, batches: Iterator[Blobs], displays: bool) -> OutputSums | None:
+        """One update's passes. To display, it returns the outputs of each device's last one."""
+        rounds = self._spec.iter_size
+        passes = list(product(range(rounds), self._turns.mine))
+        outputs = OutputSums(self._graph) if displays else None
+        losses = []
+        for index, (turn, replica) in enumerate(passes):
+            # Caffe keeps the first device's BatchNorm statistics.
+            with self._params.statistics_kept() if replica else nullcontext():
+                blobs, loss = self._net(next(batches))
+                self._params.gradients.accumulate(loss, index == 0, index == len(passes) - 1)
+            losses.append(loss.detach())
+            if outputs and turn == rounds - 1:
+                outputs.add(blobs)
+        self._ledger.note(torch.stack(losses).sum() / (rounds * self._turns.replicas))
+        return outputs
+
+    def _display(self, outputs: OutputSums, rate: float) -> None:
+        iteration, now = self._iteration, time.perf_counter()
+        then, earlier = self._shown_at
+        self._shown_at = (now, iteration)
+        lapse = now - then
+        speed = f"{(iteration - earlier) / lapse:g} iter/s, {lapse:g}s/{self._spec.display} iters"
+        solver_log.info(f"Iteration {iteration} ({speed}), loss = {self._ledger.smoothed():g}")
+        outputs.log("Train", self._group, self._turns.replicas)
+        solver_log.info(f"Iteration {iteration}, lr = {rate:g}")
+
+    @torch.no_grad()
+    def _show_closing_loss(self, batch: Blobs) -> None:
+        """Caffe closes with the first device's loss alone."""
+        _, loss = self._net(batch)
+        self._ledger.note_closing(loss.item() if self._group.rank == 0 else 0.0)
+        solver_log.info(f"Iteration {self._iteration}, loss = {self._ledger.smoothed():g}")
+
+    def _snapshot(self, alone: bool = False) -> None:
+        self._snapshots.take(self._iteration, self._rate_step, alone)
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """A bad record, a lost disk or a dead rank ends the run, but its work so far is kept."""
+        try:
+            yield
+        except Diverged:
+            raise
+        except (InputError, OSError):
+            if self._iteration > self._run.first_iteration:
+                with suppress(InputError, OSError):
+                    self._snapshot(alone=True)
+            raise

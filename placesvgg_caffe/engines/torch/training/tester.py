@@ -1,0 +1,60 @@
+"""Running a solver's test nets."""
+
+from contextlib import closing
+
+import torch
+
+from ....data.run_inputs import RunInputs
+from ....formats.log import solver_log
+from ..inputs import feed
+from .outputs import OutputSums
+from .parameters import Parameters
+from .requests import Requests
+from .setting import Setting
+from .turns import Turns
+
+
+class Tester:
+    def __init__(
+        self, run: RunInputs, setting: Setting, turns: Turns, seed: int, params: Parameters
+    ) -> None:
+        self._tests, self._spec = run.tests, run.solver.spec
+        self._group, self._device = setting.group, setting.device
+        self._turns, self._seed, self._params = turns, seed, params
+        self._nets = [setting.net(test.graph, params.working) for test in run.tests]
+
+    @torch.no_grad()
+    def test_all(self, iteration: int, requests: Requests) -> None:
+        for tensor in self._params.statistics:
+            self._group.from_first(tensor)
+        # Caffe never rewinds a test net's data.
+        earlier = iteration // self._spec.test_interval
+        if earlier and not self._spec.test_initialization:
+            earlier -= 1
+        for index in range(len(self._tests)):
+            solver_log.info(f"Iteration {iteration}, Testing net (#{index})")
+            if not self._test(index, earlier, requests):
+                solver_log.info("Test interrupted.")
+                return
+
+    def _test(self, index: int, earlier: int, requests: Requests) -> bool:
+        """Returns whether it got to the end."""
+        test, rounds = self._tests[index], self._spec.test_iter[index]
+        numbers = self._turns.batches(range(earlier * rounds, (earlier + 1) * rounds))
+        sums = OutputSums(test.graph)
+        loss = torch.zeros((), dtype=torch.float64, device=self._device.where)
+        with closing(feed(test, numbers, self._seed, self._device)) as batches:
+            for batch in batches:
+                if requests.stop:
+                    break
+                blobs, batch_loss = self._nets[index](batch)
+                sums.add(blobs)
+                loss += batch_loss
+        stops, total = self._group.totals([requests.stop, loss.item()])
+        if stops:
+            return False
+        count = rounds * self._turns.replicas
+        if self._spec.test_compute_loss:
+            solver_log.info(f"Test loss: {total / count:g}")
+        sums.log("Test", self._group, count)
+        return True

@@ -1,0 +1,154 @@
+"""From a net's message to its graph, with the checks that Caffe makes and some that it omits."""
+
+from collections.abc import Callable
+from math import prod
+
+from ..formats.schema import Message, choice
+from ..runtime.errors import InputError, some
+from . import messages
+from .graph import Graph, Layer, Param
+from .layers import type_of
+from .layers.record import Given, Setup
+from .shapes import Shape, show
+
+BLOB_LIMIT = 2**31 - 1  # values in one blob, as in Caffe
+
+# Given a data layer and whether it trains, the C x H x W of what it emits.
+DataShape = Callable[[Message, bool], Shape]
+
+
+def _no_data(spec: Message, training: bool) -> Shape:
+    raise InputError("this is a training net; a deploy net, with an input, is needed here")
+
+
+def build_graph(
+    net: Message, origin: str, state: Message | None = None, data_shape: DataShape = _no_data
+) -> Graph:
+    """Set `net` up under `state`, which is the TEST phase by default."""
+    if state is None:
+        state = messages.State(level=net.state.level, stage=net.state.stage)
+    so_far = _SoFar()
+    for spec in [*_net_inputs(net, origin), *net.layer]:
+        try:
+            if _is_included(spec, state):
+                training = choice(spec if spec.HasField("phase") else state, "phase") == "TRAIN"
+                so_far.add(build_layer(spec, so_far.inputs_of(spec), training, data_shape))
+        except InputError as error:
+            raise InputError(f"{origin}: layer {spec.name}: {error}") from None
+    if not so_far.layers:
+        raise InputError(f"{origin} has no layers in the {choice(state, 'phase')} phase")
+    return Graph(net.name, origin, so_far.layers)
+
+
+class _SoFar:
+    """The layers that are set up, against which the next one is checked."""
+
+    def __init__(self) -> None:
+        self.layers: list[Layer] = []
+        self._shapes: dict[str, Shape] = {}
+        self._read: set[str] = set()
+        self._learned: set[str] = set()
+        self._param_shapes: dict[str, Shape] = {}
+
+    def inputs_of(self, spec: Message) -> list[Shape]:
+        if missing := [bottom for bottom in spec.bottom if bottom not in self._shapes]:
+            raise InputError(f"no earlier layer writes its bottom {some(missing)}")
+        return [self._shapes[bottom] for bottom in spec.bottom]
+
+    def add(self, layer: Layer) -> None:
+        for index, top in enumerate(layer.tops):
+            in_place = layer.bottoms[index : index + 1] == [top]
+            if top in self._shapes and not in_place:
+                raise InputError(f"an earlier layer already writes its top {top}")
+            if in_place and top in self._read:
+                raise InputError(f"it overwrites {top}, which an earlier layer also reads")
+        if layer.params:
+            if layer.name in self._learned:
+                raise InputError("another layer with weights has the same name")
+            self._learned.add(layer.name)
+        for param in layer.params:
+            if self._param_shapes.setdefault(param.key, param.shape) != param.shape:
+                raise InputError(f"its shared parameter {param.key} has two shapes")
+        self._read |= set(layer.bottoms) - set(layer.tops)
+        self._shapes.update(zip(layer.tops, layer.outputs))
+        self.layers.append(layer)
+
+
+def _net_inputs(net: Message, origin: str) -> list[Message]:
+    if not net.input:
+        return []
+    dims = [net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)]
+    shapes = [*net.input_shape, *({"dim": dim} for dim in dims)]
+    if len(shapes) != len(net.input) or len(net.input_dim) % 4:
+        raise InputError(f"{origin}: each input needs one input_shape or four input_dim lines")
+    return [
+        messages.Layer(name="input", type="Input", top=net.input, input_param={"shape": shapes})
+    ]
+
+
+def _is_included(spec: Message, state: Message) -> bool:
+    def holds(rule: Message) -> bool:
+        return (
+            (not rule.HasField("phase") or rule.phase == state.phase)
+            and (not rule.HasField("min_level") or state.level >= rule.min_level)
+            and (not rule.HasField("max_level") or state.level <= rule.max_level)
+            and set(rule.stage) <= set(state.stage)
+            and not set(rule.not_stage) & set(state.stage)
+        )
+
+    if spec.include and spec.exclude:
+        raise InputError("it has both include and exclude rules")
+    return any(map(holds, spec.include)) if spec.include else not any(map(holds, spec.exclude))
+
+
+def build_layer(
+    spec: Message, inputs: list[Shape], training: bool, data_shape: DataShape = _no_data
+) -> Layer:
+    kind = type_of(spec)
+    fewest, most = kind.bottoms
+    if not fewest <= len(inputs) <= most:
+        raise InputError(f"{kind.name} cannot take {len(inputs)} bottoms")
+    given = [data_shape(spec, training)] if kind.reads_data else inputs
+    setup = kind.set_up(Given(spec, kind.settings_of(spec), given, training))
+    tops = list(spec.top)
+    if kind.is_loss and not tops:
+        tops = [f"(loss of {spec.name})"]
+    _require_fit(spec, tops, setup)
+    return Layer(
+        name=spec.name,
+        kind=kind,
+        spec=spec,
+        traits=setup.traits,
+        bottoms=list(spec.bottom),
+        tops=tops,
+        inputs=inputs,
+        outputs=setup.outputs,
+        params=_params(spec, setup),
+        loss_weights=list(spec.loss_weight) or [float(kind.is_loss)] * len(tops),
+        training=training,
+        window=setup.window,
+    )
+
+
+def _require_fit(spec: Message, tops: list[str], setup: Setup) -> None:
+    if len(tops) != len(setup.outputs):
+        raise InputError(f"it has {len(tops)} tops; {len(setup.outputs)} expected")
+    for shape in [*setup.outputs, *(blob.shape for blob in setup.blobs)]:
+        if min(shape, default=1) < 1 or prod(shape) > BLOB_LIMIT:
+            raise InputError(f"a blob must hold 1 to {BLOB_LIMIT:,} values, not {show(shape)}")
+    for field, count in (("loss_weight", len(tops)), ("propagate_down", len(spec.bottom))):
+        if len(getattr(spec, field)) not in (0, count):
+            raise InputError(f"{field} must be given {count} times or not at all")
+    if len(spec.param) > len(setup.blobs):
+        raise InputError(f"it has {len(spec.param)} param blocks for {len(setup.blobs)} blobs")
+
+
+def _params(spec: Message, setup: Setup) -> list[Param]:
+    params = []
+    for index, blob in enumerate(setup.blobs):
+        stated = spec.param[index] if index < len(spec.param) else messages.Param()
+        key = stated.name or f"{spec.name}[{index}]"
+        filler = messages.Filler(**blob.filler) if isinstance(blob.filler, dict) else blob.filler
+        lr_mult = 0.0 if setup.traits.keeps_statistics else stated.lr_mult
+        params.append(Param(key, blob.role, blob.shape, filler, lr_mult, stated.decay_mult))
+    return params

@@ -1,0 +1,24 @@
+"""The shapes of blobs."""
+
+from collections.abc import Sequence
+
+from ..runtime.errors import InputError
+
+Shape = tuple[int, ...]
+
+
+def show(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape)) or "scalar"
+
+
+def axis_of(axis: int, shape: Sequence[int]) -> int:
+    if not -len(shape) <= axis < len(shape):
+        raise InputError(f"axis {axis} is outside its {show(shape)} input")
+    return axis % len(shape)
+
+
+def image_size(shape: Shape) -> Shape:
+    """The height and the width."""
+    if len(shape) != 4:
+        raise InputError(f"needs an N x C x H x W input, not {show(shape)}")
+    return shape[2:]

@@ -1,0 +1,167 @@
+"""A solver file: its nets, its checked settings and its learning rate."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..formats import prototxt
+from ..formats.schema import Message, choice
+from ..formats.solverstate import snapshot_name
+from ..runtime.errors import InputError
+from . import messages
+from .upgrade import upgrade
+
+# lr_policy: the factor on base_lr, given the solver, the iteration and the steps passed.
+POLICIES: dict[str, Callable[[Message, int, int], float]] = {
+    "fixed": lambda s, i, step: 1.0,
+    "step": lambda s, i, step: s.gamma**step,
+    "multistep": lambda s, i, step: s.gamma**step,
+    "exp": lambda s, i, step: s.gamma**i,
+    "inv": lambda s, i, step: (1 + s.gamma * i) ** -s.power,
+    "poly": lambda s, i, step: (1 - i / s.max_iter) ** s.power,
+    "sigmoid": lambda s, i, step: 1 / (1 + math.exp(min(700, -s.gamma * (i - s.stepsize)))),
+}
+
+
+@dataclass(frozen=True)
+class NetSource:
+    written: Message  # as the file has it, before any upgrade
+    origin: str
+    state: Message
+
+    @property
+    def net(self) -> Message:
+        return upgrade(self.written, self.origin)
+
+
+@dataclass(frozen=True)
+class SolverFile:
+    path: Path
+    base: Path  # the folder that the paths inside are relative to
+    spec: Message
+    train: NetSource
+    tests: list[NetSource]
+
+    @property
+    def prefix(self) -> str:
+        """The snapshot prefix. Without one, snapshots are named after the solver."""
+        given = self.spec.snapshot_prefix
+        if not given:
+            return str(self.path.absolute().with_suffix(""))
+        return given + self.path.stem if given.endswith("/") else given
+
+    @property
+    def log_path(self) -> Path:
+        return self.base / f"{self.prefix}.log"
+
+    @property
+    def method(self) -> str:
+        spec = self.spec
+        return spec.type if spec.HasField("type") else choice(spec, "solver_type")
+
+    def snapshot_path(self, iteration: int, suffix: str) -> Path:
+        return self.base / snapshot_name(self.prefix, iteration, suffix)
+
+    def from_base(self, path: Path) -> Path:
+        """A path as a program that runs in the base folder needs it."""
+        full, base = path.absolute(), self.base.absolute()
+        return full.relative_to(base) if full.is_relative_to(base) else full
+
+    def replicas(self, processes: int) -> int:
+        """How many devices' batches make one update: those listed, or else one per process."""
+        listed = len(self.spec.device_id)
+        if 1 < listed < processes:
+            raise InputError(
+                f"{self.path} lists {listed} devices, too few for {processes} processes. "
+                "List more, and lower iter_size or batch_size to keep the batch"
+            )
+        return max(listed, processes)
+
+
+def learning_rate(spec: Message, iteration: int, step: int) -> tuple[float, int]:
+    """The rate at an iteration, and the new value of the state's `current_step`."""
+    if spec.lr_policy == "step":
+        step = iteration // spec.stepsize
+    elif spec.lr_policy == "multistep":
+        is_reached = step < len(spec.stepvalue) and iteration >= spec.stepvalue[step]
+        step = step + 1 if is_reached else step
+    return spec.base_lr * POLICIES[spec.lr_policy](spec, iteration, step), step
+
+
+def read_solver(path: Path, base: Path | None = None) -> SolverFile:
+    spec = prototxt.parse(path, messages.Solver())
+    if problem := _problem(spec):
+        raise InputError(f"{path}: {problem}")
+    folder = base or _find_base(path, spec.net or spec.train_net)
+
+    def source(net: Message, phase: str, extra: Message) -> NetSource:
+        origin = str(folder / net if isinstance(net, str) else path)
+        written = prototxt.parse(folder / net, messages.Net()) if isinstance(net, str) else net
+        state = messages.State(phase=phase)
+        state.MergeFrom(written.state)
+        state.MergeFrom(extra)
+        return NetSource(written, origin, state)
+
+    train = getattr(spec, _train_fields(spec)[0])
+    tests = [*spec.test_net_param, *spec.test_net]
+    tests += [train] * (len(spec.test_iter) - len(tests))
+    states = spec.test_state or [messages.State()] * len(tests)
+    return SolverFile(
+        path,
+        folder,
+        spec,
+        source(train, "TRAIN", spec.train_state),
+        [source(net, "TEST", state) for net, state in zip(tests, states)],
+    )
+
+
+def _train_fields(spec: Message) -> list[str]:
+    return [f for f in ("net", "net_param", "train_net", "train_net_param") if spec.HasField(f)]
+
+
+def _problem(spec: Message) -> str | None:
+    named = len(spec.test_net) + len(spec.test_net_param)
+    shared = spec.HasField("net") or spec.HasField("net_param")
+    counts = (spec.max_iter, spec.display, spec.snapshot, spec.test_interval, spec.base_lr)
+    rules = {
+        "it must name one net, with 'net' or 'train_net'": len(_train_fields(spec)) == 1,
+        f"lr_policy is '{spec.lr_policy}'; it must be one of {', '.join(POLICIES)}": (
+            spec.lr_policy in POLICIES
+        ),
+        "the step policy needs a stepsize": spec.lr_policy != "step" or spec.stepsize > 0,
+        f"the {spec.lr_policy} policy needs a gamma above 0": (
+            spec.lr_policy not in ("step", "multistep", "exp", "inv") or spec.gamma > 0
+        ),
+        "iter_size, average_loss and test_iter must be 1 or more": (
+            min(spec.iter_size, spec.average_loss, *spec.test_iter) >= 1
+        ),
+        "base_lr, max_iter, display, snapshot and test_interval cannot be negative": (
+            min(counts) >= 0
+        ),
+        "regularization_type must be L1 or L2": spec.regularization_type in ("L1", "L2"),
+        "each test net needs one test_iter": (
+            len(spec.test_iter) >= named if shared else len(spec.test_iter) == named
+        ),
+        "test_iter needs a test_interval": not spec.test_iter or spec.test_interval > 0,
+        "give one test_state per test net": len(spec.test_state) in (0, len(spec.test_iter)),
+    }
+    return next((problem for problem, holds in rules.items() if not holds), None)
+
+
+def _find_base(path: Path, net: str) -> Path:
+    """Caffe resolves paths against the working directory. If the net is not there, the folder
+    that the solver was written for is its own or the one above."""
+    if not net or Path(net).is_absolute():
+        return Path()
+    folders = (Path(), path.parent, path.resolve().parent.parent)
+    found = [folder for folder in folders if (folder / net).is_file()]
+    if not found:
+        raise InputError(f"{path}: its net {net} is neither in the working directory nor beside it")
+    for other in found[1:]:
+        if (other / net).read_bytes() != (found[0] / net).read_bytes():
+            raise InputError(
+                f"{path}: its net could be {(found[0] / net).absolute()} or {other / net}, which "
+                "differ. Run from the folder that it was written for, or make the path absolute"
+            )
+    return found[0]

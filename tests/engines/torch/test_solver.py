@@ -1,0 +1,220 @@
+"""The torch engine's training against real Caffe's."""
+
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import CAFFE, DATA, edit, layer, needs_caffe, needs_data, run, snapshot, write_solver
+from recorded import assert_as_in_caffe
+
+from placesvgg_caffe import read_weights
+from placesvgg_caffe.engines.torch.training.gradients import Gradients
+from placesvgg_caffe.formats.log import read_log
+from placesvgg_caffe.formats.solverstate import read_state
+
+FP32 = ("--precision", "fp32")
+SOLVERS = {
+    "step": {},
+    "fixed": {"lr_policy": '"fixed"', "average_loss": 4},
+    "exp": {"lr_policy": '"exp"', "gamma": 0.9},
+    "inv": {"lr_policy": '"inv"', "power": 0.75},
+    "poly": {"lr_policy": '"poly"', "power": 2},
+    "sigmoid": {"lr_policy": '"sigmoid"', "gamma": 0.4},
+    "multistep": {"lr_policy": '"multistep"', "stepvalue": [3, 3, 9]},
+    "clipped": {"clip_gradients": 1.5, "test_initialization": "false", "test_iter": 3},
+    "l1": {"regularization_type": '"L1"'},
+    "nesterov": {"type": '"Nesterov"'},
+    "old nesterov": {"solver_type": "NESTEROV"},
+}
+
+
+TIED = """param { name: "tied" }
+    inner_product_param { num_output: 16 weight_filler { type: "xavier" } }"""
+RELU = 'layer { name: "relu1"'
+NETS = {
+    "batch norm": (
+        RELU,
+        layer("BatchNorm", "bn", "conv1", "conv1")
+        + layer("Scale", "sc", "conv1", "conv1", "scale_param { bias_term: true }")
+        + RELU,
+    ),
+    "second loss": (
+        "# more",
+        layer(
+            "InnerProduct",
+            "side",
+            "fc6",
+            extra='inner_product_param { num_output: 3 weight_filler { type: "xavier" } }',
+        )
+        + layer("SoftmaxWithLoss", "aux", "side label", extra="loss_weight: 0.3"),
+    ),
+    "shared weights": (
+        "# more",
+        layer("InnerProduct", "one", "fc6", extra=TIED)
+        + layer("InnerProduct", "two", "one", extra=TIED)
+        + layer("EuclideanLoss", "apart", "two fc6", extra="loss_weight: 0.01"),
+    ),
+    "unreached layer": (
+        "# more",
+        layer("InnerProduct", "idle", "fc6", extra=TIED)
+        + 'layer { name: "hush" type: "Silence" bottom: "idle" }',
+    ),
+    "frozen layer": ("lr_mult: 0.5", "lr_mult: 0"),
+    "mean file": ("mean_value: 120", 'mean_file: "train_db/mean.binaryproto"'),
+}
+
+
+def figures(log):
+    """Every loss, rate and output that a log states, in order."""
+    found = re.findall(
+        r"\] +(Iteration \d+|T\w+ net output #\d+:)(?: \(.*\))?,? (\S+) = (\S+)", log
+    )
+    return [entry[:2] for entry in found], [float(entry[2]) for entry in found]
+
+
+def outcome(stem, log):
+    weights = read_weights(f"{stem}.caffemodel")
+    arrays = {f"{name} {n}": blob for name in weights for n, blob in enumerate(weights[name])}
+    history = read_state(Path(f"{stem}.solverstate")).history
+    arrays |= {f"history {n}": blob for n, blob in enumerate(history)}
+    logged = {f"{n} {label}": value for n, (label, value) in enumerate(zip(*figures(log)))}
+    assert logged
+    return arrays, logged
+
+
+def assert_same_training(cli, title, **settings):
+    cli("train", "--solver", write_solver("zero", max_iter=0, random_seed=1))
+    start = ["-weights", "zero_iter_0.caffemodel"]
+    log = cli("train", "-solver", write_solver("ours", **settings), *start, *FP32)
+    arrays, logged = outcome("ours_iter_12", log)
+
+    @cache
+    def theirs():
+        log = run(CAFFE / "caffe", "train", "-solver", write_solver("caffe", **settings), *start)
+        return outcome("caffe_iter_12", log)
+
+    assert_as_in_caffe(f"training {title}", arrays, lambda: theirs()[0], atol=2e-6, rtol=2e-6)
+    assert_as_in_caffe(f"log {title}", logged, lambda: theirs()[1], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solver_settings_match_caffe(cli, workshop, name):
+    assert_same_training(cli, name, **SOLVERS[name])
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_nets_train_as_in_caffe(cli, workshop, name):
+    edit("net.prototxt", *NETS[name])
+    assert_same_training(cli, name)
+
+
+def test_image_data_layer_matches_caffe(cli, workshop):
+    photos = sorted(Path("photos").glob("train/*/*.png"), key=lambda path: path.name)
+    Path("list.txt").write_text(
+        "".join(f"{p.relative_to('photos')} {i % 3}\n" for i, p in enumerate(photos))
+    )
+    edit("net.prototxt", '"Data"', '"ImageData"')
+    for source in ("train_db", "val_db"):
+        listed = 'image_data_param { source: "list.txt" root_folder: "photos/"'
+        listed += " new_height: 14 new_width: 18"
+        edit("net.prototxt", f'data_param {{ source: "{source}" backend: LMDB', listed)
+    assert_same_training(cli, "image data")
+
+
+@needs_caffe
+def test_each_engine_resumes_from_the_other(cli, workshop):
+    # Six iterations read the database twice exactly, so Caffe's rewinding changes nothing.
+    edit("net.prototxt", "batch_size: 5", "batch_size: 7")
+    start = ["--weights", "init.caffemodel"]
+    cli("train", "--solver", write_solver("ours"), *start, *FP32)
+    run(CAFFE / "caffe", "train", "--solver", write_solver("caffe"), *start)
+    run(
+        CAFFE / "caffe",
+        "train",
+        "--solver",
+        write_solver("a"),
+        "--snapshot",
+        "ours_iter_6.solverstate",
+    )
+    cli("train", "--solver", write_solver("b"), "--snapshot", "caffe_iter_6.solverstate", *FP32)
+    for name in "ab":
+        np.testing.assert_allclose(
+            snapshot(f"{name}_iter_12"), snapshot("caffe_iter_12"), atol=2e-6
+        )
+
+
+@needs_data
+@pytest.mark.parametrize(("recorded", "devices"), [("np1", ""), ("np2", "device_id: [0, 1]")])
+def test_one_process_matches_the_forks_recorded_run(cli, recorded, devices):
+    for name in ("train_val.prototxt", "train_lmdb", "val_lmdb"):
+        Path(name).symlink_to(DATA / "fork" / name)
+    Path("solver.prototxt").write_text(
+        (DATA / f"fork/solver_{recorded}.prototxt").read_text() + devices
+    )
+    log = cli(
+        "train", "--solver=solver.prototxt", f"--weights={DATA}/fork/init_iter_0.caffemodel", *FP32
+    )
+    expected = snapshot(DATA / f"fork/{recorded}_iter_12")
+    np.testing.assert_allclose(snapshot(f"{recorded}_iter_12"), expected, atol=1e-6, rtol=0)
+    assert f"Effective batch: {16 if devices else 8} " in log
+    theirs = figures((DATA / f"fork/{recorded}.log").read_text())
+    assert figures(log)[0] == theirs[0]
+    np.testing.assert_allclose(figures(log)[1], theirs[1], rtol=1e-4)
+
+
+@needs_data
+def test_resumes_a_state_with_legacy_shapes(cli, workshop):
+    source = DATA / "caffe/trained/lenet_v1"
+    shutil.copyfile(source / "lenet_train_test.prototxt", "net.prototxt")
+    cli("pack", "photos/train", "digits", "--size", 28, "--encode", "png")
+    text = re.sub(r'source: ".*"', 'source: "digits"', Path("net.prototxt").read_text())
+    Path("net.prototxt").write_text(text.replace("scale:", "force_gray: true scale:"))
+    solver = write_solver(max_iter=10001, test_iter=None, stepsize=20000)
+    cli("train", "--solver", solver, "--snapshot", source / "lenet_iter_10000.solverstate")
+    assert (
+        0
+        < np.abs(snapshot("solver_iter_10001") - snapshot(source / "lenet_iter_10000")).max()
+        < 0.1
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_learns_and_says_where(cli, workshop, precision):
+    log = cli(
+        "train", "--solver", write_solver(max_iter=30, random_seed=0), "--precision", precision
+    )
+    assert re.search(rf"Training on .* in {'bfloat16' if precision == 'bf16' else 'float32'}", log)
+    assert read_log(Path("solver.log")).tests["accuracy"][30] == 1
+    assert all(re.match(r"[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] ", line) for line in log.splitlines())
+
+
+@needs_caffe
+@pytest.mark.parametrize("engine", ["torch", "caffe"])
+def test_test_and_time_commands(cli, workshop, engine):
+    flags = ["-model", "net.prototxt", "-weights=init.caffemodel", "-iterations", "3"]
+    logs = (cli("test", *flags, "--engine", engine), run(CAFFE / "caffe", "test", *flags))
+    ours, theirs = (
+        re.findall(r"\] ((?:Batch \d, )?\w+)(?: =|:) ([\d.]+)(?: \(.*)?\n", log)[-9:]
+        for log in logs
+    )
+    assert [name for name, _ in ours] == [name for name, _ in theirs]
+    assert [float(v) for _, v in ours] == pytest.approx([float(v) for _, v in theirs], rel=1e-4)
+    timing = cli("time", "-model", "net.prototxt", "-iterations", 2, "--engine", engine)
+    assert "conv1\tbackward: " in timing and "Average Forward pass: " in timing
+
+
+def test_other_solvers_are_refused_by_name(cli, workshop):
+    assert "the Adam solver" in cli("train", "--solver", write_solver(type='"Adam"'), status=1)
+
+
+def test_out_of_memory_advice_keeps_the_batch(cli, workshop, monkeypatch):
+    edit("net.prototxt", "batch_size: 5", "batch_size: 6")
+    monkeypatch.setattr(
+        Gradients, "accumulate", lambda *_, **__: torch.empty(1 << 60, dtype=torch.uint8)
+    )
+    message = cli("train", "--solver", "solver.prototxt", status=1)
+    assert "out of memory" in message and "batch_size: 3" in message and "iter_size: 4" in message
