@@ -5,12 +5,20 @@ from math import sqrt
 from ...formats.schema import choice
 from ..shapes import axis_of, show
 from ..traits import Mixture, Traits
-from .record import MANY, Given, LayerType, Setup, elementwise, require
+from .record import MANY, Blob, Given, LayerType, Setup, elementwise, require
 
 
 def _relu(given: Given) -> Setup:
     is_plain = not given.settings.negative_slope
     return Setup(given.inputs, Traits(rectifies=is_plain, keeps_positives=True, gain=sqrt(0.5)))
+
+
+def _prelu(given: Given) -> Setup:
+    settings, shape = given.settings, given.inputs[0]
+    channels = shape[axis_of(1, shape)]
+    filler = settings.filler if settings.HasField("filler") else {"value": 0.25}
+    slopes = Blob("slopes", () if settings.channel_shared else (channels,), filler)
+    return Setup(given.inputs, Traits(keeps_positives=True, gain=sqrt(0.5)), [slopes])
 
 
 def _dropout(given: Given) -> Setup:
@@ -45,6 +53,7 @@ def _softmax(given: Given) -> Setup:
 
 TYPES = [
     LayerType("ReLU", _relu, "relu_param", "negative_slope:float engine:Engine"),
+    LayerType("PReLU", _prelu, "prelu_param", "filler:Filler channel_shared:bool"),
     LayerType("Dropout", _dropout, "dropout_param", "dropout_ratio:float=0.5"),
     LayerType(
         "Eltwise",

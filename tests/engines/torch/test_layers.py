@@ -96,6 +96,7 @@ SETTINGS = {
         "a",
         f"power_param {{ power: {r.integers(1, 4)} scale: {r.random()} shift: {r.random()} }}",
     ),
+    "PReLU": lambda r: ("a", f"prelu_param {{ channel_shared: {r.integers(2)} }}"),
     "ReLU": lambda r: ("a", f"relu_param {{ negative_slope: {r.choice([0, 0.1])} }}"),
     "Reshape": lambda r: (
         "a",

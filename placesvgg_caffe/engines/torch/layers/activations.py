@@ -19,6 +19,13 @@ class ReLU(LayerModule):
         return functional.leaky_relu(x, self.slope) if self.slope else x.relu()
 
 
+class PReLU(LayerModule):
+    slopes: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.prelu(x, self.slopes.to(x.dtype))
+
+
 class Dropout(LayerModule):
     def read(self, layer: Layer) -> None:
         self.ratio = layer.settings.dropout_ratio
@@ -78,4 +85,4 @@ class Softmax(LayerModule):
         return x.float().softmax(self.axis)
 
 
-MODULES = [ReLU, Dropout, Eltwise, Power, Sigmoid, TanH, Softmax]
+MODULES = [ReLU, PReLU, Dropout, Eltwise, Power, Sigmoid, TanH, Softmax]
