@@ -2,6 +2,7 @@
 
 import re
 import sys
+from itertools import product
 
 import numpy as np
 
@@ -92,10 +93,10 @@ def train(bench: Bench) -> None:
 def train_on_gpu(bench: Bench) -> None:
     start = bench.model(16)[2:]
     stock = float(bench.peer("train_loop", "vgg16", "bf16", 256, 100).out)
-    for batch in (32, 256):
+    for batch, flags in product((32, 256), ([], ["--compile"])):
         solver = _solver(bench, "", batch, 141, iter_size=256 // batch, display=20)
-        ours = _rate(bench.ours("train", "--solver", solver, *start, "--gpu", 0).log, 256)
-        job = f"`train` on a GPU, VGG-16, bf16, batch_size {batch} of 256"
+        ours = _rate(bench.ours("train", "--solver", solver, *start, "--gpu", 0, *flags).log, 256)
+        job = f"`{' '.join(['train', *flags])}` on a GPU, VGG-16, bf16, batch_size {batch} of 256"
         row(job, f"{ours:,.0f} images/s", f"PyTorch AMP {stock:,.0f}", ours / stock)
 
 
