@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..engines import open_engine
 from ..engines.options import ENGINES, PRECISIONS, Compute, Gpus
-from ..formats.dialects import BVLC, FORK
 from ..runtime.outputs import Kind
 from ..runtime.signals import Effects
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 Parser = argparse.ArgumentParser
 Args = argparse.Namespace
 STDOUT = Path("-")
-DIALECT_NAMES = {"bvlc": BVLC, "fork": FORK}
 _LATEST = "latest"
 
 
@@ -95,15 +93,13 @@ def add_engine(parser: Parser, training: bool = False, ranks: bool = False) -> N
 def engine(args: Args) -> "Engine":
     """The one place where the options of a computation are made."""
     given = vars(args)
-    dialect = given.get("dialect")
     options = Compute(
-        engine="caffe" if dialect else args.engine,
-        precision=None if dialect else args.precision,
+        engine=args.engine,
+        precision=args.precision,
         gpus=args.gpu,
         ranks=given.get("ranks"),
         compiles=given.get("compile", False),
         only_plans=given.get("dry_run", False),
-        dialect=DIALECT_NAMES[dialect] if dialect else None,
     )
     return open_engine(options)
 

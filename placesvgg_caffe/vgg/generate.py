@@ -72,7 +72,7 @@ def _solver_comment(paths: ModelPaths, recipe: Recipe, dialect: Dialect) -> str:
     return (
         f"For {dialect.title}: {command}\nThe batch is {recipe.batch} = batch_size "
         f"{recipe.batch_size} x iter_size {recipe.iter_size} "
-        f"x {recipe.gpus} GPU{'s' * (recipe.gpus > 1)}."
+        f"x {recipe.gpus} {'GPUs' if recipe.gpus > 1 else 'GPU'}."
     )
 
 

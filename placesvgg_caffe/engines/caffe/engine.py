@@ -42,11 +42,6 @@ class CaffeEngine(Engine):
         return find_caffe().gpus
 
     def require_gpus(self) -> None:
-        if self.options.dialect:
-            raise InputError(
-                "--gpu names GPUs of this machine, but --dialect is for a Caffe elsewhere. "
-                "Give its number of devices as --ranks"
-            )
         # Scoring needs only pycaffe, which then reports an absent GPU itself.
         with suppress(NotInstalled):
             highest, count = max(self.gpus()), self.gpu_count()

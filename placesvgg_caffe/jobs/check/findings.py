@@ -90,7 +90,7 @@ def _size(run: RunInputs, replicas: int, found: Findings) -> None:
         f"Parameters: {graph.parameter_count:,}",
         f"Memory: about {ceil(memory / 2**20):,} MiB per device in float32",
         f"Effective batch: {batch} = batch_size {feed.batch_size} x iter_size {spec.iter_size} "
-        f"x {replicas} device{'s' * (replicas > 1)}",
+        f"x {replicas} {'devices' if replicas > 1 else 'device'}",
         f"Epochs: {spec.max_iter * batch / len(feed.source):,.1f} in {spec.max_iter:,} iterations",
     ]
 

@@ -39,7 +39,10 @@ class Setting:
 
 
 @contextmanager
-def compiler_advice(setting: Setting) -> Iterator[None]:
+def compiling(setting: Setting) -> Iterator[None]:
+    """Around a training."""
+    if setting.compiles:
+        torch.compiler.reset()  # or the nets of earlier ones would count towards its limit
     try:
         yield
     except RuntimeError as error:

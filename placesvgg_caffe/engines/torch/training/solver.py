@@ -25,7 +25,7 @@ from .ledger import Diverged, Ledger
 from .outputs import OutputSums
 from .parameters import Parameters
 from .requests import Requests
-from .setting import Setting, compiler_advice
+from .setting import Setting, compiling
 from .snapshots import Snapshots
 from .tester import Tester
 from .turns import Turns
@@ -34,7 +34,7 @@ from .turns import Turns
 def solve(run: RunInputs, setting: Setting, effects: Effects, record: Provenance) -> None:
     where = setting.device.describe(setting.dtype)
     solver_log.info(f"Training on {where}; processes: {setting.group.size}")
-    with memory_advice(_smaller_batch(run)), compiler_advice(setting):
+    with memory_advice(_smaller_batch(run)), compiling(setting):
         _Solver(run, setting, record).solve(effects)
 
 
