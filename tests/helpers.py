@@ -32,6 +32,7 @@ def needs(present, reason):
 
 HAS_CAFFE = (CAFFE / "caffe").exists() or bool(os.environ.get("CI"))
 needs_caffe = needs(HAS_CAFFE, "real Caffe is absent; run 'make caffe'")
+each_engine = pytest.mark.parametrize("engine", ["torch", pytest.param("caffe", marks=needs_caffe)])
 needs_mpi = needs(shutil.which("mpirun"), "Open MPI is absent")
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no reference data: PLACESVGG_TEST_DATA")
 

@@ -11,7 +11,6 @@ from helpers import (
     DATA,
     PROGRAM,
     class_folders,
-    needs_caffe,
     needs_data,
     picture,
     run,
@@ -20,6 +19,7 @@ from helpers import (
     wait_until,
 )
 from PIL import Image, ImageOps
+from recorded import assert_as_in_caffe
 
 from placesvgg_caffe import iter_lmdb
 from placesvgg_caffe.formats.database import open_database
@@ -30,20 +30,23 @@ def records(path):
     return [(key, image.tobytes(), label) for key, image, label in iter_lmdb(path)]
 
 
-@needs_caffe
 def test_equals_caffes_own_tools(cli):
     for n in range(5):
         save_picture(Path(f"in/{n} é.png"), picture(n, 20 + 9 * n, 70 - 9 * n))
     Path("list").write_text("".join(f"{n} é.png {n}\n" for n in range(5)))
     cli("pack", "list", "ours", "--root", "in", "--size", 32, "--no-shuffle")
-    run(
-        CAFFE / "convert_imageset", "-resize_height=32", "-resize_width=32", "in/", "list", "theirs"
-    )
-    assert records("ours") == records("theirs")
-    run(CAFFE / "compute_image_mean", "ours", "mean")
-    np.testing.assert_allclose(
-        read_mean(Path("ours/mean.binaryproto")), read_mean(Path("mean")), atol=1e-4
-    )
+
+    def packed(database, mean):
+        images = {f"{key} {label}": image for key, image, label in iter_lmdb(database)}
+        return images | {"mean": read_mean(Path(mean))}
+
+    def ask_caffe():
+        size = ("-resize_height=32", "-resize_width=32")
+        run(CAFFE / "convert_imageset", *size, "in/", "list", "theirs")
+        run(CAFFE / "compute_image_mean", "ours", "mean")
+        return packed("theirs", "mean")
+
+    assert_as_in_caffe("pack", packed("ours", "ours/mean.binaryproto"), ask_caffe, atol=1e-4)
 
 
 def test_the_shuffle_is_seeded_and_keeps_each_label(cli):

@@ -7,7 +7,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import BODY, DEPLOY, caffe_outputs, class_folders, edit, needs_caffe, picture
+from helpers import (
+    BODY,
+    DEPLOY,
+    caffe_outputs,
+    class_folders,
+    each_engine,
+    edit,
+    needs_caffe,
+    picture,
+)
+from recorded import assert_as_in_caffe
 
 from placesvgg_caffe import read_weights, write_weights
 
@@ -24,8 +34,7 @@ def ten_crops(path, mean):
     return 0.02 * crops.transpose(0, 3, 1, 2)
 
 
-@needs_caffe
-@pytest.mark.parametrize("engine", ["torch", "caffe"])
+@each_engine
 @pytest.mark.parametrize("side", [1, 16, 21])
 def test_ten_views_are_caffes_ten_separate_crops(cli, model, engine, side):
     mean = picture(9, side, side).astype(np.float32)
@@ -36,15 +45,19 @@ def test_ten_views_are_caffes_ten_separate_crops(cli, model, engine, side):
     crops = np.concatenate(
         [ten_crops(path, mean) for path in sorted(Path("photos/train").glob("*/*"))]
     )
-    expected = caffe_outputs(Path("caffe"), "deploy.prototxt", "init.caffemodel", crops)[
-        "prob"
-    ].reshape(21, 10, 3)
-    np.testing.assert_allclose(scores, expected.mean(1), atol=1e-5)
     labels = np.repeat(range(3), 7)
-    assert summary["top1"] == pytest.approx(100 * np.mean(expected.mean(1).argmax(1) == labels))
-    assert summary["centre_top1"] == pytest.approx(
-        100 * np.mean(expected[:, 4].argmax(1) == labels)
-    )
+
+    def ask_caffe():
+        outputs = caffe_outputs(Path("caffe"), "deploy.prototxt", "init.caffemodel", crops)
+        views = outputs["prob"].reshape(21, 10, 3)
+        return {
+            "scores": views.mean(1),
+            "top1": 100 * np.mean(views.mean(1).argmax(1) == labels),
+            "centre_top1": 100 * np.mean(views[:, 4].argmax(1) == labels),
+        }
+
+    ours = {"scores": scores, "top1": summary["top1"], "centre_top1": summary["centre_top1"]}
+    assert_as_in_caffe(f"ten views {side}", ours, ask_caffe, atol=1e-5)
 
 
 @needs_caffe

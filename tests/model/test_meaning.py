@@ -16,6 +16,7 @@ from helpers import (
     RUN,
     RUN_11,
     caffe_outputs,
+    each_engine,
     edit,
     evaluation,
     layer,
@@ -50,7 +51,7 @@ def crop_in_training():
     edit("deploy.prototxt", "16, 16]", "12, 12]")
 
 
-@pytest.mark.parametrize("engine", ["torch", pytest.param("caffe", marks=needs_caffe)])
+@each_engine
 def test_a_caffemodel_alone_knows_how_it_was_trained(cli, workshop, engine):
     crop_in_training()
     edit("net.prototxt", "mean_value: 120", 'mean_file: "train_db/mean.binaryproto"')

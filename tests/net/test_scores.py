@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import BODY, DEPLOY, graph_of, layer, needs_caffe, picture, random_weights
+from helpers import BODY, DEPLOY, each_engine, graph_of, layer, picture, random_weights
 
 from placesvgg_caffe import InputError, load_model, write_weights
 
@@ -76,7 +76,7 @@ def test_a_softmax_that_only_weighs_features_is_not_the_scores():
     assert load(TRUNK + gate + dense("last", "gated", 5)).probabilities(IMAGES).shape == (3, 5)
 
 
-@pytest.mark.parametrize("engine", ["torch", pytest.param("caffe", marks=needs_caffe)])
+@each_engine
 def test_a_prediction_does_not_depend_on_its_batch(engine):
     def net(statistics, phase):
         normalise = layer(

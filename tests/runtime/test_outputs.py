@@ -17,8 +17,8 @@ from helpers import (
     ROOT,
     RUN_11,
     contents,
+    each_engine,
     edit,
-    needs_caffe,
     run,
     snapshot,
     start,
@@ -229,7 +229,7 @@ def test_an_earlier_import_is_replaced_only_with_overwrite(cli):
     assert contents() == before
 
 
-@pytest.mark.parametrize("engine", ["torch", pytest.param("caffe", marks=needs_caffe)])
+@each_engine
 def test_resuming_from_an_earlier_iteration_sets_the_later_ones_aside(cli, workshop, engine):
     train = ("train", "--engine", engine, "--solver", "solver.prototxt")
     cli(*train)

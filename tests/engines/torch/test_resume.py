@@ -10,8 +10,8 @@ import pytest
 from helpers import (
     PROGRAM,
     add_randomness,
+    each_engine,
     edit,
-    needs_caffe,
     saved_states,
     snapshot,
     start,
@@ -104,7 +104,7 @@ def test_each_kind_of_file_is_pointed_to_its_flag(cli, workshop):
 LATEST = ("--snapshot", "latest", "--weights", "init.caffemodel")
 
 
-@pytest.mark.parametrize("engine", ["torch", pytest.param("caffe", marks=needs_caffe)])
+@each_engine
 def test_one_command_with_latest_starts_resumes_and_finds_nothing_left(cli, workshop, engine):
     edit("net.prototxt", "batch_size: 5", "batch_size: 21")  # Caffe reads from the start again
     flags = ("--engine", engine, *LATEST)

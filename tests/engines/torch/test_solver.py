@@ -8,7 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import CAFFE, DATA, edit, layer, needs_caffe, needs_data, run, snapshot, write_solver
+from helpers import (
+    CAFFE,
+    DATA,
+    each_engine,
+    edit,
+    layer,
+    needs_caffe,
+    needs_data,
+    run,
+    snapshot,
+    write_solver,
+)
 from recorded import assert_as_in_caffe
 
 from placesvgg_caffe import read_weights
@@ -192,17 +203,18 @@ def test_learns_and_says_where(cli, workshop, precision):
     assert all(re.match(r"[IW]\d{4} [\d:.]+ +\d+ \S+:\d+\] ", line) for line in log.splitlines())
 
 
-@needs_caffe
-@pytest.mark.parametrize("engine", ["torch", "caffe"])
+@each_engine
 def test_test_and_time_commands(cli, workshop, engine):
     flags = ["-model", "net.prototxt", "-weights=init.caffemodel", "-iterations", "3"]
-    logs = (cli("test", *flags, "--engine", engine), run(CAFFE / "caffe", "test", *flags))
-    ours, theirs = (
-        re.findall(r"\] ((?:Batch \d, )?\w+)(?: =|:) ([\d.]+)(?: \(.*)?\n", log)[-9:]
-        for log in logs
+
+    def logged(log):
+        lines = re.findall(r"\] ((?:Batch \d, )?\w+)(?: =|:) ([\d.]+)(?: \(.*)?\n", log)[-9:]
+        return {f"{number} {name}": float(value) for number, (name, value) in enumerate(lines)}
+
+    ours = logged(cli("test", *flags, "--engine", engine))
+    assert_as_in_caffe(
+        "test", ours, lambda: logged(run(CAFFE / "caffe", "test", *flags)), rtol=1e-4
     )
-    assert [name for name, _ in ours] == [name for name, _ in theirs]
-    assert [float(v) for _, v in ours] == pytest.approx([float(v) for _, v in theirs], rel=1e-4)
     timing = cli("time", "-model", "net.prototxt", "-iterations", 2, "--engine", engine)
     assert "conv1\tbackward: " in timing and "Average Forward pass: " in timing
 
