@@ -115,6 +115,8 @@ class PretendGpus(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        if torch.compiler.is_exporting():  # which traces a copy of the net on the CPU
+            return function(*args, **kwargs)
         if name == "__get__":
             return self._attribute(function, args[0])
         tensors = _tensors(args, kwargs)
@@ -135,7 +137,8 @@ class PretendGpus(TorchFunctionMode):
         if card is not None and name in READS:
             self.waits.append(name)
         if kwargs.get("device") is not None:
-            card, kwargs["device"] = self._card_named(kwargs["device"]), "cpu"
+            card = self._card_named(kwargs["device"])
+            kwargs["device"] = kwargs["device"] if card is None else "cpu"
         if kwargs.pop("pin_memory", False):
             return _pinned(function(*args, **kwargs))
         return self._marked(function(*args, **kwargs), card)
@@ -148,8 +151,10 @@ class PretendGpus(TorchFunctionMode):
 
     def _card_named(self, device):
         device = torch.device(device)
-        assert device.type == "cpu" or device.index < self.count, "invalid device ordinal"
-        return None if device.type == "cpu" else device.index
+        if device.type != "cuda":
+            return None
+        assert device.index < self.count, "invalid device ordinal"
+        return device.index
 
     def _common_card(self, name, tensors):
         # A scalar on the host goes with anything.

@@ -66,7 +66,7 @@ def _gpus(text: str) -> Gpus:
     if text.lower() == "none":
         return ()
     if not all(part.isdecimal() for part in names(text)):
-        raise argparse.ArgumentTypeError(f"'{text}' is not GPUs' numbers, 'all' or 'none'")
+        raise argparse.ArgumentTypeError(f"'{text}' is neither a GPU's number nor 'none'")
     numbers = tuple(map(natural, names(text)))
     if len(set(numbers)) < len(numbers):
         raise argparse.ArgumentTypeError("a GPU is named twice")

@@ -1,6 +1,7 @@
 """The `Model` that Python programs hold: a trained model together with its scoring."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self
@@ -30,6 +31,7 @@ class Model:
         self.classes, self.weights = self._model.classes, self._model.weights
         self.mean, self.scale = preparation.mean, preparation.scale
         self.size, self.crop = preparation.size, preparation.crop
+        self.channels, self.class_count = preparation.channels, self._model.class_count
 
     def probabilities(self, images: Images, views: int = 10) -> np.ndarray:
         """N x classes, averaged over the views."""
@@ -113,6 +115,8 @@ def load_model(
     gpu: int | Literal["none"] | None = None,
 ) -> Model:
     """Open a model. `mean`, `scale`, `size` and `labels` override what its files record."""
+    if not isinstance(scale, Real | None) or not isinstance(size, Integral | None):
+        raise InputError(f"scale must be a number and size a whole one, not {scale!r} and {size!r}")
     opened = open_engine(Compute(engine, precision, _gpus(gpu)))
     stated = Stated(mean, scale, size, Path(labels) if labels else None)
     return Model(Scoring(open_model(Path(deploy), Path(weights), stated), opened))

@@ -15,6 +15,7 @@ def for_inference(net: Message) -> Message:
     net = clone(net)
     for layer in net.layer:
         layer.ClearField("phase")
+        layer.ClearField("propagate_down")  # which would cut a heat map off
         statistics = layer.batch_norm_param
         if statistics.HasField("use_global_stats") and not statistics.use_global_stats:
             statistics.ClearField("use_global_stats")

@@ -171,3 +171,22 @@ def test_an_export_that_differs_is_not_written(cli, model, monkeypatch):
     )
     assert "differs" in cli("export", *model, "--out", "m.pt2", status=1)
     assert not Path("m.pt2").exists()
+
+
+def test_heat_maps_pass_a_stopped_gradient_and_a_blob_of_three_axes(cli, model):
+    def drawn(folder):
+        cli("predict", *model, "photos/val/city/0.png", "--heatmap", folder)
+        return Path(folder, "0_heatmap.jpg").read_bytes()
+
+    plain = drawn("plain")
+    rows = layer("Flatten", "rows", "pool1", extra="flatten_param { axis: 2 }")
+    rows += layer("Power", "same_rows", "rows", "rows")
+    edit("deploy.prototxt", 'bottom: "pool1"', 'bottom: "rows" propagate_down: false')
+    edit("deploy.prototxt", 'layer { name: "fc6"', rows + 'layer { name: "fc6"')
+    assert drawn("odd") == plain
+
+
+@pytest.mark.parametrize("keyword", [{"scale": "1/255"}, {"size": "20"}, {"size": 20.5}])
+def test_load_model_names_a_keyword_of_the_wrong_type(model, keyword):
+    with pytest.raises(InputError, match="must be a number"):
+        load_model("deploy.prototxt", "init.caffemodel", mean=[0], **keyword)

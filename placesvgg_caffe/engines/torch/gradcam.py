@@ -19,7 +19,8 @@ from .scorer import Preparer
 def _makes_a_map(layer: Layer) -> bool:
     """Whether it computes features that still have some extent."""
     is_new = not (layer.traits.pools or layer.traits.rearranges)
-    return is_new and min(layer.outputs[0][2:], default=0) > 1
+    size = layer.outputs[0][2:]
+    return is_new and len(size) == 2 and min(size) > 1
 
 
 class GradCam:

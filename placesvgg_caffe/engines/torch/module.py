@@ -34,20 +34,25 @@ def tensors_of(graph: Graph, weights: Weights, device: torch.device) -> Tensors:
 
 def rounded(graph: Graph, tensors: Tensors, dtype: torch.dtype) -> Tensors:
     """With copies in `dtype` for the layers that multiply."""
+    if dtype == torch.float32:
+        return tensors
     layers = [layer for layer in graph.learned if layer.traits.multiplies]
-    last = layers[-1] if layers else None
-    if last and not last.convolves and last.traits.fan_in <= 4096:
+    if layers and not layers[-1].convolves and layers[-1].traits.fan_in <= 4096:
         layers.pop()  # rounded scores would tie, and this layer costs little
+    layers = _apart_from_the_rest(graph, layers)
     copies = {
         param.key: nn.Parameter(tensor.to(dtype), requires_grad=False)
         for layer in layers
         for param, tensor in zip(layer.params, tensors[layer.name])
-        if tensor.dtype != dtype
     }
-    return {
-        layer.name: [copies.get(p.key, own) for p, own in zip(layer.params, tensors[layer.name])]
-        for layer in graph.learned
-    }
+    return tensors | {layer.name: [copies[param.key] for param in layer.params] for layer in layers}
+
+
+def _apart_from_the_rest(graph: Graph, layers: list[Layer]) -> list[Layer]:
+    """Without those that share a parameter with any other layer, even at several removes."""
+    others = {param.key for layer in graph.learned if layer not in layers for param in layer.params}
+    apart = [layer for layer in layers if others.isdisjoint(p.key for p in layer.params)]
+    return apart if apart == layers else _apart_from_the_rest(graph, apart)
 
 
 def lower(graph: Graph, tensors: Mapping[str, Sequence[Tensor]]) -> list[Step]:

@@ -78,6 +78,7 @@ def test_every_other_command_runs_there(cli, model, any_gpu):
         assert "on GPU 0" in cli(command, *net)
         assert "on the CPU" in cli(command, *net, "--gpu", "none")
     assert "on GPU 0" in cli("transfer", *model, "--data", "photos", "--svm-c", 1)
+    assert "within" in cli("export", *model, "--out", "model.pt2", "--gpu", 0)
     files = ("deploy.prototxt", "init.caffemodel")
     found = [
         load_model(*files, mean=[100], scale=0.02, gpu=gpu).features("photos/val/city/0.png")

@@ -230,3 +230,18 @@ def test_out_of_memory_advice_keeps_the_batch(cli, workshop, monkeypatch):
     )
     message = cli("train", "--solver", "solver.prototxt", status=1)
     assert "out of memory" in message and "batch_size: 3" in message and "iter_size: 4" in message
+
+
+def test_bfloat16_trains_layers_that_share_with_the_last_one(cli, workshop):
+    square = 'inner_product_param { num_output: 3 weight_filler { type: "xavier" } }'
+    shared = [('"w1"', '"b1"'), ('"w2"', '"b1"'), ('"w2"', '"b2"')]
+    text, below = "", "fc8"
+    for number, (weight, bias) in enumerate(shared):
+        names = f"param {{ name: {weight} }} param {{ name: {bias} }}"
+        text += layer("InnerProduct", f"tied{number}", below, extra=f"{names} {square}")
+        below = f"tied{number}"
+    edit("net.prototxt", 'bottom: "fc8"', f'bottom: "{below}"')
+    edit("net.prototxt", 'layer { name: "loss"', text + 'layer { name: "loss"')
+    cli("train", "--solver", "solver.prototxt", "--precision", "bf16")
+    weights = read_weights("solver_iter_12.caffemodel")
+    assert np.array_equal(weights["tied1"][0], weights["tied2"][0]) and weights["tied0"][1].any()
