@@ -64,12 +64,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args.arguments = arguments
     from .guard import guarded
 
-    who = ""
+    who, leads = "", True
     try:
         place = find_place()
         who = f" on rank {place.rank}" if place.size > 1 else ""
         if place.size > 1 and args.command not in _SHARED_AMONG_RANKS:
-            raise InputError(f"{args.command} runs as one process; start it without mpirun or srun")
+            raise InputError(
+                f"{args.command} runs as one process, but {place.launcher} makes it {place.size}"
+            )
         process.take_share_of_cores(place)
         leads, caffe_log = place.rank == 0, args.command in ("train", "test", "time")
         with console.attached(leads, caffe_log), guarded(args, writes=leads):
@@ -83,7 +85,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except Interrupted as stop:
         again = args.command in ("reproduce", "demo")
-        console.say("Stopped. The same command continues the run." if again else stop)
+        if leads:
+            console.say("Stopped. The same command continues the run." if again else stop)
         return 128 + stop.signal
     except KeyboardInterrupt:
         console.say("Stopped.")

@@ -58,7 +58,7 @@ class Series:
             if path.suffix == ".h5":
                 raise InputError(f"the latest snapshot is {path}, but HDF5 cannot be read")
             try:
-                read_weights(weights_of(path, read_state(path), self.folder))
+                _require_whole(path)
             except InputError as error:  # Caffe may have been killed while it wrote this one
                 solver_log.warning(f"Warning: passing over a snapshot: {error}")
             else:
@@ -111,3 +111,11 @@ class Series:
             goes_on = after is not None and (path == self.log or keeps_labels)
             (outputs.copy if goes_on else outputs.set_aside)(path, folder / path.name)
         return folder
+
+
+def _require_whole(path: Path) -> None:
+    state = read_state(path)
+    weights = read_weights(weights_of(path, state, path.parent))
+    # The oldest states end with their history, so that alone is no sign.
+    if not state.is_whole and len(state.history) < sum(map(len, weights.values())):
+        raise InputError(f"{path} is cut off")

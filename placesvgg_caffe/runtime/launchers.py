@@ -3,8 +3,11 @@
 import ipaddress
 import os
 import re
+import socket
+import struct
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +32,7 @@ class Place:
     local_rank: int = 0
     local_size: int = 1
     meeting: Path | Address | None = None  # where the ranks find each other
-    launcher: str = ""
+    launcher: str = ""  # as users know it
 
     @property
     def is_one_machine(self) -> bool:
@@ -46,6 +49,7 @@ class Launcher:
     local_rank: str = ""
     local_size: str = ""
     job: tuple[str, ...] = ()  # together they name the job, alike on all of its machines
+    shares_step: bool = False  # with other jobs, unless Slurm started it on several machines
     started_us: Callable[[Environment], bool] = lambda env: True
 
     @property
@@ -94,6 +98,7 @@ _LAUNCHERS = (
         "MPI_LOCALRANKID",
         "MPI_LOCALNRANKS",
         job=_SLURM_STEP,
+        shares_step=True,
         started_us=lambda env: "MPI_LOCALRANKID" in env,
     ),
     # An sbatch script has SLURM_PROCID too, but no step.
@@ -118,7 +123,9 @@ _LAUNCHERS = (
 
 
 def find_place() -> Place:
-    env = {name: value.strip() for name, value in os.environ.items() if value.strip()}
+    # Some programs write -1 for "not distributed".
+    values = {name: value.strip() for name, value in os.environ.items()}
+    env = {name: value for name, value in values.items() if value not in ("", "-1")}
     for launcher in _LAUNCHERS:
         if launcher.rank in env and launcher.size in env and launcher.started_us(env):
             return _place_under(launcher, env)
@@ -160,14 +167,26 @@ def _meeting(launcher: Launcher, env: Environment, is_one_machine: bool) -> Path
     if launcher is OWN:
         return Path(env[MEETING])
     host = env.get("MASTER_ADDR")
-    is_of_use = host and not is_one_machine and not _is_loopback(host)
-    if host and (launcher.needs_address or is_of_use):
-        is_served = env.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-        return Address(host, _number(env, "MASTER_PORT", 29500), is_served)
+    if host and (is_one_machine or not _is_loopback(host)):
+        port = _number(env, "MASTER_PORT", 29500)
+        if not 0 < port < 65536:
+            raise InputError(f"MASTER_PORT is {port}, which is not a port")
+        is_served = launcher.needs_address and env.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        return Address(host, port, is_served)
     job = "-".join(env[name] for name in launcher.job if name in env)
-    if not (job or is_one_machine):
+    if is_one_machine and (launcher.shares_step or not job):
+        job = str(_launcher_process(env))
+    elif not job or (launcher.shares_step and "SLURM_STEP_ID" not in env):
         raise InputError("set MASTER_ADDR to the address of rank 0's machine")
-    job = job or str(os.getppid())
     # Ranks on several machines read the same prototxts, so they share the working directory.
     folder = Path(tempfile.gettempdir()) if is_one_machine else Path.cwd()
     return folder / re.sub(r"[^\w.]", "-", f".placesvgg-{os.getuid()}-{job}")
+
+
+def _launcher_process(env: Environment) -> int:
+    """A script may stand between it and us, but it made the socket that PMI_FD names."""
+    with suppress(KeyError, ValueError, OSError, AttributeError):
+        with socket.fromfd(int(env["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM) as link:
+            credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        return struct.unpack("3i", credentials)[0]
+    return os.getppid()

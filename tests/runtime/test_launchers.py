@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import sys
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def place(monkeypatch):
         pytest.param(
             dict.fromkeys(ALONE, "") | open_mpi(1, 2, 1, 2), (1, 2, 1), id="empty, mpirun"
         ),
+        pytest.param({"RANK": -1, "WORLD_SIZE": 1}, (0, 1, 0), id="minus one"),
         pytest.param(dict.fromkeys([*TORCHRUN, *PMI2], " "), (0, 1, 0), id="empty"),
         pytest.param(ALONE | {"RANK": 1, "WORLD_SIZE": 2}, (1, 2, 1), id="by hand"),
         pytest.param(srun(0, 1, 0, "1") | ALONE | {"WORLD_SIZE": 2}, (0, 2, 0), id="in one task"),
@@ -66,7 +68,17 @@ def test_an_address_is_used_only_where_it_is_of_use(place):
     across, master = open_mpi(1, 2, 0, 1), {"MASTER_ADDR": "nodea"}
     assert place(across | master).meeting == Address("nodea", 29500, is_served=False)
     assert isinstance(place(across | ALONE).meeting, Path)
-    assert isinstance(place(open_mpi(1, 2, 1, 2) | master).meeting, Path)
+    assert place(open_mpi(1, 2, 1, 2) | ALONE).meeting == Address("127.0.0.1", 29500, False)
+
+
+def test_mpich_jobs_on_one_machine_go_by_their_launcher_even_through_a_script():
+    script = "from placesvgg_caffe.runtime.launchers import *; print(find_place().meeting)"
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        variables = SBATCH | mpich(1, 2, 1, 2) | {"PMI_FD": str(theirs.fileno())}
+        options = {"env": os.environ | variables, "pass_fds": [theirs.fileno()]}
+        meeting = run("/bin/sh", "-c", '"$@"; true', "", sys.executable, "-c", script, **options)
+    assert meeting.endswith(f"-{os.getpid()}\n")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +87,8 @@ def test_an_address_is_used_only_where_it_is_of_use(place):
         ({"RANK": "x", "WORLD_SIZE": 2}, "RANK is 'x'"),
         ({"RANK": 2, "WORLD_SIZE": 2}, "WORLD_SIZE is only 2"),
         ({"RANK": 1, "WORLD_SIZE": 2}, "set MASTER_ADDR"),
-        (mpich(1, 2, 0, 1), "set MASTER_ADDR"),
+        (ALONE | {"WORLD_SIZE": 2, "MASTER_PORT": 99999}, "not a port"),
+        (SBATCH | mpich(1, 2, 0, 1), "set MASTER_ADDR"),
     ],
 )
 def test_what_is_wrong_is_named(place, variables, cause):

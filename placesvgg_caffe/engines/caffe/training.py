@@ -34,8 +34,8 @@ def train(
     run.start.copied.clear()  # Caffe needs the memory
     with tempfile.TemporaryDirectory() as scratch:
         task = replace(task, snapshot=_state_for_caffe(run, Path(scratch)))
-        if commands.must_be_told_cpu(caffe, solver, options):
-            solver = _on_the_cpu(solver, Path(scratch))
+        on_cpu = commands.must_be_told_cpu(caffe, solver, options)
+        solver = _solver_for_caffe(solver, on_cpu, Path(scratch))
         command = commands.training(caffe, solver, task, gpus, options)
         solver_log.info(f"Training with {caffe}: {shlex.join(command)}")
         launch.follow(caffe, command, solver.base, task.effects, watch)
@@ -53,11 +53,15 @@ def _state_for_caffe(run: RunInputs, scratch: Path) -> Path | None:
     return mended
 
 
-def _on_the_cpu(solver: SolverFile, scratch: Path) -> SolverFile:
-    """A copy, because no flag overrides solver_mode."""
+def _solver_for_caffe(solver: SolverFile, on_cpu: bool, scratch: Path) -> SolverFile:
+    """A copy, if the file would not do: no flag overrides solver_mode, and Caffes differ in what
+    they make of a prefix that is missing or ends in a slash."""
     spec = clone(solver.spec)
-    spec.solver_mode = "CPU"
     spec.snapshot_prefix = solver.prefix
+    if on_cpu:
+        spec.solver_mode = "CPU"
+    if spec == solver.spec:
+        return solver
     outputs.write_text(scratch / solver.path.name, prototxt.render(spec))
     return replace(solver, path=scratch / solver.path.name, spec=spec)
 

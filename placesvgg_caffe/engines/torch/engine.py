@@ -68,6 +68,9 @@ class TorchEngine(Engine):
         for name, is_used in refused.items():
             if is_used:
                 yield f"{solver.path}: the torch engine does not support {name}; --engine caffe may"
+        named, ranks = len(self.gpus()), self.options.ranks or 0
+        if 0 < named < ranks:
+            yield f"{ranks} ranks need a GPU each, but --gpu names {named}"
 
     def testing_devices(self, replicas: int) -> int:
         return replicas
@@ -127,12 +130,14 @@ class TorchEngine(Engine):
         _, *arguments = self.command(run.solver, training)
         with cluster.ranks(self.processes(), arguments, run.solver.base) as place:
             from .group import join
+            from .training.agreement import require_one_training
             from .training.setting import Setting
             from .training.solver import solve
 
             device = self._training_device(run.solver, place.local_rank)
             precision = self.options.precision or ("bf16" if device.has_bfloat16() else "fp32")
             with join(place) as group:
+                require_one_training(run, group)
                 group.connect(device)
                 setting = Setting(group, device, precision, self.options.compiles)
                 train = partial(solve, run, setting, training.effects)

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, distributed
 
 from ...runtime import network
-from ...runtime.errors import InputError
+from ...runtime.errors import InputError, Interrupted
 from ...runtime.launchers import Address, Place
 from ...runtime.parallel import cores
 from .devices import Device
@@ -27,6 +27,10 @@ _MOST_AXES = 4
 log = logging.getLogger(__name__)
 
 
+class RankLost(InputError):
+    pass
+
+
 @contextmanager
 def _talking(failure: str = "another rank has died or cannot be reached") -> Iterator[None]:
     try:
@@ -35,7 +39,7 @@ def _talking(failure: str = "another rank has died or cannot be reached") -> Ite
         # NCCL gives its cause in the last lines, and PyTorch may add its C++ stack after those.
         said = str(error).partition("Exception raised from")[0]
         cause = " ".join(re.sub(r"^\[\S+\] ", "", said).split())
-        raise InputError(f"{failure}: {cause}") from None
+        raise RankLost(f"{failure}: {cause}") from None
 
 
 class Group:
@@ -44,6 +48,10 @@ class Group:
     def __init__(self, place: Place) -> None:
         self.rank, self.size = place.rank, place.size
         self._devices: Any = None  # NCCL's group, if the ranks compute on GPUs
+
+    @property
+    def uses_nccl(self) -> bool:
+        return self._devices is not None
 
     def connect(self, device: Device) -> None:
         """Prepare to exchange tensors that are on this device."""
@@ -67,6 +75,9 @@ class Group:
         with _talking():
             distributed.all_reduce(shared)
         return shared.tolist()
+
+    def wait_for_all(self) -> None:
+        self.totals([0])
 
     def gather(self, array: np.ndarray) -> list[np.ndarray]:
         """Every rank's array, on every rank. They have one type, but any shapes."""
@@ -146,6 +157,12 @@ def join(place: Place) -> Iterator[Group]:
             distributed.init_process_group(
                 "gloo", store=store, rank=place.rank, world_size=place.size, timeout=_SILENCE
             )
-        yield group
-        group.totals([0])  # nobody leaves while another still reads
+        try:
+            yield group
+            group.wait_for_all()  # nobody leaves while another still reads
+        except BaseException as error:
+            # After a failure, NCCL may wait for ever to be closed; gloo may abort if it is not.
+            if isinstance(error, Interrupted) or not group.uses_nccl:
+                distributed.destroy_process_group()
+            raise
         distributed.destroy_process_group()

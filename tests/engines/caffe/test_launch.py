@@ -174,3 +174,12 @@ def test_gpu_none_overrides_the_solver_without_touching_it(cli, workshop):
     written = Path(solver).read_text()
     cli(*TRAIN, solver, "--gpu", "none")
     assert Path("solver_iter_12.caffemodel").exists() and Path(solver).read_text() == written
+
+
+@needs_caffe
+@pytest.mark.parametrize(("prefix", "stem"), [('"out/"', "out/solver"), (None, "solver")])
+def test_caffe_names_its_snapshots_as_the_torch_engine_does(cli, workshop, prefix, stem):
+    cli(*TRAIN, write_solver(snapshot_prefix=prefix, max_iter=6), "--snapshot", "latest")
+    log = cli(*TRAIN, write_solver(snapshot_prefix=prefix), "--snapshot", "latest")
+    assert "solver_iter_6.solverstate" in log.partition("Resuming from")[2].splitlines()[0]
+    assert len(saved_states(stem)) == 2

@@ -44,6 +44,10 @@ def test_load_model_refuses_one_too(model, gpu):
         load_model("deploy.prototxt", "init.caffemodel", mean=[0], gpu=gpu)
 
 
+def test_check_counts_a_gpu_for_each_rank(cli, workshop, gpus):
+    assert "2 ranks need a GPU each" in cli("check", *SOLVER, "--gpu", 0, "--ranks", 2, status=1)
+
+
 def old_driver(gpus, monkeypatch):
     def warn():
         said = "CUDA initialization: The NVIDIA driver on your system is too old (found version 1)."

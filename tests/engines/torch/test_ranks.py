@@ -18,6 +18,7 @@ from helpers import (
     ROOT,
     add_batch_norm,
     add_randomness,
+    edit,
     mpirun,
     needs_data,
     needs_mpi,
@@ -27,6 +28,7 @@ from helpers import (
     wait_for,
     write_solver,
 )
+from launchers import srun
 
 from placesvgg_caffe.engines.torch.training import gradients
 
@@ -155,3 +157,40 @@ def test_gradients_travel_while_the_layers_below_go_backwards(monkeypatch):
 def test_ranks_send_no_pickles():
     for path in (ROOT / "placesvgg_caffe").rglob("*.py"):
         assert not re.search(r"_object(_list)?\(|import pickle", path.read_text()), path
+
+
+SLOW_DISK = """import os, time
+sync = os.fsync
+os.fsync = lambda descriptor: time.sleep(1) or sync(descriptor)"""
+
+
+@pytest.mark.parametrize("phase", ["TRAIN", "TEST"])
+def test_a_rank_with_a_bad_image_stays_until_the_snapshot_is_written(workshop, tmp_path, phase):
+    photos = sorted(Path("photos/train").glob("*/*")) * 2
+    Path("bad.png").write_bytes(b"not an image")
+    photos[35 if phase == "TRAIN" else 21] = "bad.png"  # in rank 1's batch of a later round
+    Path("list.txt").write_text("".join(f"{path} {n % 3}\n" for n, path in enumerate(photos)))
+    database = "train_db" if phase == "TRAIN" else "val_db"
+    listed = 'image_data_param { source: "list.txt" new_height: 16 new_width: 16'
+    edit("net.prototxt", f'data_param {{ source: "{database}" backend: LMDB', listed)
+    data = f'top: "data" top: "label" include {{ phase: {phase}'
+    edit("net.prototxt", f'"Data" {data}', f'"ImageData" {data}')
+    Path("sitecustomize.py").write_text(SLOW_DISK)
+    job = os.environ | {"PYTHONPATH": str(tmp_path), "TMPDIR": str(tmp_path)}
+    command = [*PROGRAM, "train", "--solver", write_solver(snapshot=0), "--gpu", "none"]
+    first, second = (start(*command, env=job | srun(rank, 2, rank, "2")) for rank in (0, 1))
+    assert "bad.png is unreadable" in second.communicate(timeout=120)[1]
+    assert Path(f"solver_iter_{1 if phase == 'TRAIN' else 6}.solverstate").exists()
+    assert "rank 1 says: image" in first.communicate(timeout=120)[1]
+    assert first.returncode == second.returncode == 1
+
+
+def test_ranks_with_different_solvers_stop_before_anything_is_written(workshop, tmp_path):
+    job = os.environ | {"TMPDIR": str(tmp_path)}
+    solvers = [write_solver("a"), write_solver("b", base_lr=0.5)]
+    ranks = [
+        start(*PROGRAM, "train", "--solver", solver, env=job | srun(rank, 2, rank, "2"))
+        for rank, solver in enumerate(solvers)
+    ]
+    assert all("different nets or solvers" in rank.communicate(timeout=120)[1] for rank in ranks)
+    assert not Path("a.log").exists()

@@ -21,7 +21,7 @@ from helpers import (
 )
 
 from placesvgg_caffe.formats.log import read_log
-from placesvgg_caffe.formats.solverstate import read_state
+from placesvgg_caffe.formats.solverstate import SolverState, read_state, write_state
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
@@ -128,6 +128,14 @@ def test_latest_passes_over_a_snapshot_that_was_cut_off(cli, workshop, damaged, 
     path = Path(f"solver_iter_12.{damaged}")
     path.unlink() if size is None else os.truncate(path, size)
     assert "No errors" in cli("check", "--solver", "solver.prototxt", *LATEST)
+    assert "from solver_iter_6." in cli("train", "--solver", "solver.prototxt", *LATEST)
+
+
+def test_latest_passes_over_a_state_that_ends_between_two_blobs(cli, workshop):
+    cli("train", "--solver", "solver.prototxt")
+    path = Path("solver_iter_12.solverstate")
+    write_state(path, SolverState(12, "", read_state(path).history[:2]))
+    os.truncate(path, path.stat().st_size - 2)  # the field after them
     assert "from solver_iter_6." in cli("train", "--solver", "solver.prototxt", *LATEST)
 
 

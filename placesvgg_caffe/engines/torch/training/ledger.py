@@ -13,10 +13,6 @@ from ..group import Group
 from .lookout import Lookout
 
 
-class Diverged(InputError):
-    pass
-
-
 class Ledger:
     def __init__(self, run: RunInputs, group: Group) -> None:
         self._group = group
@@ -51,10 +47,10 @@ class Ledger:
     def smoothed(self) -> float:
         return sum(self._recent) / len(self._recent)
 
-    def diverged(self, iteration: int, sign: str) -> Diverged:
+    def diverged(self, iteration: int, sign: str) -> InputError:
         good = self.lookout.last_good
         kept = f"The last good snapshot is {good}" if good else "There is no good snapshot"
-        return Diverged(
+        return InputError(
             f"training diverged at iteration {iteration}: {sign}. {kept}. "
             "Lower base_lr or set clip_gradients"
         )

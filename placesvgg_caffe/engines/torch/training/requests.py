@@ -1,33 +1,59 @@
-"""Signals to stop or to snapshot, which all ranks honour after the same iteration."""
+"""Reasons to stop or to snapshot, which all ranks act on after the same iteration."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from ....runtime.errors import InputError
 from ....runtime.signals import SIGNALS
 from ..group import Group
+from ..module import Blobs
 
 
 class Agreed(NamedTuple):
     stop: int  # the signal, or 0
     snapshot: bool
+    failure: Exception | None
 
 
 class Requests:
     def __init__(self, group: Group) -> None:
         self._group = group
-        self.stop, self._wants_snapshot = 0, False
+        self._stop, self._wants_snapshot = 0, False
+        self._failure: Exception | None = None
+
+    @property
+    def ends_run(self) -> bool:
+        """On this rank."""
+        return bool(self._stop or self._failure)
 
     def ask_to_stop(self, signal: int) -> None:
-        self.stop = signal
+        self._stop = signal
 
     def ask_for_snapshot(self) -> None:
         self._wants_snapshot = True
+
+    def until_failure(self, batches: Iterator[Blobs]) -> Iterator[Blobs]:
+        """A rank that cannot read its images must stay until rank 0 has saved the work so far.
+        If it left, a launcher would kill the others."""
+        try:
+            yield from batches
+        except (InputError, OSError) as error:
+            self._failure = error
 
     def agree(self) -> Agreed:
         """What any rank was asked. A request for a snapshot is then spent."""
         snapshot = self._wants_snapshot
         if snapshot:  # and only then, or one that arrives just now would be lost
             self._wants_snapshot = False
-        stops = [self.stop == number for number in SIGNALS]
-        snapshots, *counts = self._group.totals([snapshot, *stops])
+        stops = [self._stop == number for number in SIGNALS]
+        snapshots, failures, *counts = self._group.totals([snapshot, bool(self._failure), *stops])
         stop = next((number for number, count in zip(SIGNALS, counts) if count), 0)
-        return Agreed(stop, snapshots > 0)
+        return Agreed(stop, snapshots > 0, self._common_failure() if failures else None)
+
+    def _common_failure(self) -> Exception:
+        own = str(self._failure or "").encode(errors="backslashreplace")
+        causes = self._group.gather(np.array(list(own), np.uint8))
+        rank = next(rank for rank, cause in enumerate(causes) if cause.size)
+        return self._failure or InputError(f"rank {rank} says: {causes[rank].tobytes().decode()}")

@@ -26,9 +26,8 @@ class Snapshots:
         self.latest = run.snapshot
         self._latest_iteration = run.first_iteration if run.resumes_in_place else None
 
-    def take(self, iteration: int, rate_step: int, alone: bool = False) -> None:
-        """Nothing is written of a run that has diverged."""
-        self._ledger.settle(alone)
+    def take(self, iteration: int, rate_step: int) -> None:
+        """The ledger must be settled, so that nothing is written of a run that has diverged."""
         if iteration == self._latest_iteration:
             return
         weights = self._params.weights()

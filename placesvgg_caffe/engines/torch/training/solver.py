@@ -1,13 +1,12 @@
 """Caffe's training loop. On a GPU, the host waits only to display, test or snapshot."""
 
-import secrets
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from itertools import count, product
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from ....data.run_inputs import RunInputs
 from ....formats.log import FINISHED, STOPPED, solver_log
@@ -18,13 +17,14 @@ from ....runtime import progress
 from ....runtime.errors import InputError, Interrupted
 from ....runtime.signals import Effects
 from ..devices import memory_advice
-from ..group import Group
+from ..group import RankLost
 from ..inputs import feed
 from ..module import Blobs
-from .ledger import Diverged, Ledger
+from .agreement import common_seed
+from .ledger import Ledger
 from .outputs import OutputSums
 from .parameters import Parameters
-from .requests import Requests
+from .requests import Agreed, Requests
 from .setting import Setting, compiling
 from .snapshots import Snapshots
 from .tester import Tester
@@ -49,19 +49,6 @@ def _smaller_batch(run: RunInputs) -> str:
     )
 
 
-def _common_seed(run: RunInputs, group: Group) -> int:
-    """Rank 0's: the snapshot's, else the solver's, else a new one."""
-    stated = (run.state.seed if run.state else None, run.solver.spec.random_seed)
-    own = next((seed for seed in stated if seed is not None and seed >= 0), secrets.randbits(62))
-    seeds, iterations = np.transpose(group.gather(np.array([own, run.first_iteration])))
-    if len(set(iterations)) > 1:
-        raise InputError(
-            f"the ranks would resume at iterations {min(iterations)} and {max(iterations)}. "
-            "All machines must see the same snapshot folder"
-        )
-    return int(seeds[0])
-
-
 class _Solver:
     def __init__(self, run: RunInputs, setting: Setting, record: Provenance) -> None:
         self._run, self._spec, self._graph = run, run.solver.spec, run.train.graph
@@ -69,7 +56,7 @@ class _Solver:
         group = self._group
         replicas = run.solver.replicas(group.size)
         self._turns = Turns(replicas, range(group.rank, replicas, group.size))
-        self._seed = _common_seed(run, group)
+        self._seed = common_seed(run, group)
         self._iteration = run.first_iteration
         self._rate_step = run.state.current_step if run.state else 0
 
@@ -95,10 +82,15 @@ class _Solver:
         spec, requests = self._spec, self._requests
         numbers = self._turns.batches(count(self._iteration * spec.iter_size))
         batches = feed(self._run.train, numbers, self._seed, self._device)
+        readable = requests.until_failure(batches)
         with effects.caught(requests.ask_to_stop, requests.ask_for_snapshot), closing(batches):
             solver_log.info(f"Solving {self._graph.name}")
             solver_log.info(f"Learning Rate Policy: {spec.lr_policy}")
-            stopped_by = self._iterate(batches)
+            try:
+                stopped_by = self._iterate(readable)
+            except RankLost:
+                self._keep_work(alone=True)
+                raise
             self._ledger.settle()
             if stopped_by or spec.snapshot_after_train:
                 self._snapshot()
@@ -110,6 +102,8 @@ class _Solver:
                 self._show_closing_loss(next(batches))
             if self._is_due(spec.test_interval):
                 self._tester.test_all(self._iteration, requests)
+            if failure := requests.agree().failure:
+                raise failure
         solver_log.info(FINISHED)
 
     def _iterate(self, batches: Iterator[Blobs]) -> int:
@@ -118,19 +112,7 @@ class _Solver:
         left = max(0, spec.max_iter - self._iteration)
         with progress.track(f"Training {self._graph.name}".strip(), left, "iterations") as advance:
             while self._iteration < spec.max_iter:
-                displays = self._is_due(spec.display)
-                with self._saving_on_failure():
-                    self._test_if_due()
-                    outputs = self._forward_and_backward(batches, displays)
-                    asked = self._requests.agree()
-                    self._params.gradients.finish()
-                    if displays or not self._device.is_gpu:  # the CPU has nothing to wait for
-                        self._ledger.settle()
-                rate, self._rate_step = learning_rate(spec, self._iteration, self._rate_step)
-                if outputs:
-                    self._display(outputs, rate)
-                self._params.update(self._run.solver, rate, self._turns.replicas)
-                self._iteration += 1
+                asked = self._step(batches)
                 advance(1)
                 if asked.snapshot or self._is_due(spec.snapshot):
                     self._snapshot()
@@ -138,28 +120,54 @@ class _Solver:
                     return asked.stop
         return 0
 
+    def _step(self, batches: Iterator[Blobs]) -> Agreed:
+        displays = self._is_due(self._spec.display)
+        self._test_if_due()
+        loss, outputs = self._forward_and_backward(batches, displays)
+        asked = self._requests.agree()
+        self._params.gradients.finish()
+        if asked.failure:
+            self._keep_work(alone=False)
+            raise asked.failure
+        self._ledger.note(loss)
+        if displays or not self._device.is_gpu:  # the CPU has nothing to wait for
+            self._ledger.settle()
+        rate, rate_step = learning_rate(self._spec, self._iteration, self._rate_step)
+        if outputs:
+            self._display(outputs, rate)
+        self._params.update(self._run.solver, rate, self._turns.replicas)
+        self._iteration, self._rate_step = self._iteration + 1, rate_step
+        return asked
+
     def _test_if_due(self) -> None:
         is_wanted = self._iteration > 0 or self._spec.test_initialization
         if is_wanted and self._is_due(self._spec.test_interval):
             self._ledger.settle()
             self._tester.test_all(self._iteration, self._requests)
 
-    def _forward_and_backward(self, batches: Iterator[Blobs], displays: bool) -> OutputSums | None:
-        """One update's passes. To display, it returns the outputs of each device's last one."""
-        rounds = self._spec.iter_size
+    def _forward_and_backward(
+        self, batches: Iterator[Blobs], displays: bool
+    ) -> tuple[Tensor, OutputSums | None]:
+        """One update's passes. Returns this rank's share of the loss and, to display, the outputs
+        of each device's last pass."""
+        rounds, gradients = self._spec.iter_size, self._params.gradients
         passes = list(product(range(rounds), self._turns.mine))
         outputs = OutputSums(self._graph) if displays else None
         losses = []
         for index, (turn, replica) in enumerate(passes):
+            batch = next(batches, None)
+            if batch is None:  # the run is ending, but the other ranks still expect gradients
+                nothing = torch.zeros(())
+                gradients.accumulate(nothing, first=True, last=True)
+                return nothing, None
             # Caffe keeps the first device's BatchNorm statistics.
             with self._params.statistics_kept() if replica else nullcontext():
-                blobs, loss = self._net(next(batches))
-                self._params.gradients.accumulate(loss, index == 0, index == len(passes) - 1)
+                blobs, loss = self._net(batch)
+                gradients.accumulate(loss, first=index == 0, last=index == len(passes) - 1)
             losses.append(loss.detach())
             if outputs and turn == rounds - 1:
                 outputs.add(blobs)
-        self._ledger.note(torch.stack(losses).sum() / (rounds * self._turns.replicas))
-        return outputs
+        return torch.stack(losses).sum() / (rounds * self._turns.replicas), outputs
 
     def _display(self, outputs: OutputSums, rate: float) -> None:
         iteration, now = self._iteration, time.perf_counter()
@@ -178,18 +186,18 @@ class _Solver:
         self._ledger.note_closing(loss.item() if self._group.rank == 0 else 0.0)
         solver_log.info(f"Iteration {self._iteration}, loss = {self._ledger.smoothed():g}")
 
-    def _snapshot(self, alone: bool = False) -> None:
-        self._snapshots.take(self._iteration, self._rate_step, alone)
+    def _snapshot(self) -> None:
+        self._ledger.settle()
+        self._snapshots.take(self._iteration, self._rate_step)
+        self._group.wait_for_all()  # a rank that left now would have rank 0 killed in mid-write
 
-    @contextmanager
-    def _saving_on_failure(self) -> Iterator[None]:
+    def _keep_work(self, alone: bool) -> None:
         """A bad record, a lost disk or a dead rank ends the run, but its work so far is kept."""
-        try:
-            yield
-        except Diverged:
-            raise
-        except (InputError, OSError):
-            if self._iteration > self._run.first_iteration:
-                with suppress(InputError, OSError):
-                    self._snapshot(alone=True)
-            raise
+        if self._iteration == self._run.first_iteration:
+            return
+        with suppress(InputError, OSError):  # the first failure is the one to report
+            if alone:
+                self._ledger.settle(alone=True)
+                self._snapshots.take(self._iteration, self._rate_step)
+            else:
+                self._snapshot()

@@ -44,13 +44,13 @@ class Tester:
         sums = OutputSums(test.graph)
         loss = torch.zeros((), dtype=torch.float64, device=self._device.where)
         with closing(feed(test, numbers, self._seed, self._device)) as batches:
-            for batch in batches:
-                if requests.stop:
+            for batch in requests.until_failure(batches):
+                if requests.ends_run:
                     break
                 blobs, batch_loss = self._nets[index](batch)
                 sums.add(blobs)
                 loss += batch_loss
-        stops, total = self._group.totals([requests.stop, loss.item()])
+        stops, total = self._group.totals([requests.ends_run, loss.item()])
         if stops:
             return False
         count = rounds * self._turns.replicas
