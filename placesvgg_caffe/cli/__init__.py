@@ -12,7 +12,6 @@ from importlib import import_module
 
 from .. import __version__
 from ..runtime.errors import InputError, Interrupted
-from ..runtime.launchers import find_place
 from . import console, process
 
 COMMANDS = {
@@ -62,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     process.configure()
     args = _parser(arguments[0]).parse_args(arguments)
     args.arguments = arguments
+    from ..runtime.launchers import find_place
+    from .cores import take_share_of_cores
     from .guard import guarded
 
     who, leads = "", True
@@ -72,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise InputError(
                 f"{args.command} runs as one process, but {place.launcher} makes it {place.size}"
             )
-        process.take_share_of_cores(place)
+        take_share_of_cores(place)
         leads, caffe_log = place.rank == 0, args.command in ("train", "test", "time")
         with console.attached(leads, caffe_log), guarded(args, writes=leads):
             args.run(args)

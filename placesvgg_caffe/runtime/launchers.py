@@ -1,11 +1,7 @@
 """This process's place in a job of several, from the variables that its launcher sets."""
 
-import ipaddress
 import os
 import re
-import socket
-import struct
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -157,13 +153,12 @@ def _place_under(launcher: Launcher, env: Environment) -> Place:
 
 def _is_loopback(host: str) -> bool:
     """A machine's own name does not count: Debian resolves it to loopback on that machine only."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return bool(re.fullmatch(r"127(\.[0-9]+){3}|::1|localhost", host))
 
 
 def _meeting(launcher: Launcher, env: Environment, is_one_machine: bool) -> Path | Address:
+    import tempfile  # only a job of several pays for it
+
     if launcher is OWN:
         return Path(env[MEETING])
     host = env.get("MASTER_ADDR")
@@ -185,6 +180,9 @@ def _meeting(launcher: Launcher, env: Environment, is_one_machine: bool) -> Path
 
 def _launcher_process(env: Environment) -> int:
     """A script may stand between it and us, but it made the socket that PMI_FD names."""
+    import socket
+    import struct
+
     with suppress(KeyError, ValueError, OSError, AttributeError):
         with socket.fromfd(int(env["PMI_FD"]), socket.AF_UNIX, socket.SOCK_STREAM) as link:
             credentials = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
