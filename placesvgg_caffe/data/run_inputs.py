@@ -45,9 +45,9 @@ def open_run(solver: SolverFile, weights: Sequence[Path], snapshot: Path | None)
         files = [weights_of(snapshot, state, solver.base)]
         start = load_complete(train.graph, files[0])
         shapes = [param.shape for param in train.graph.params]
-        # Solvers with two moments, which only real Caffe runs, store two blobs per parameter.
+        # Solvers with two moments store two blobs per parameter.
         if len(state.history) not in (len(shapes), 2 * len(shapes)) or not all(
-            map(fits, state.history, shapes)
+            map(fits, state.history, 2 * shapes)
         ):
             raise InputError(f"the history in {snapshot} does not fit {train.graph.origin}")
     else:

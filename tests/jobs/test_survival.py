@@ -186,7 +186,7 @@ def test_fine_tuning_into_itself_is_refused_before_anything_moves(cli, model):
 
 def test_a_slip_in_an_edit_moves_nothing(cli, finished):
     before = contents("run/snapshots")
-    for old, slip in (("momentum: 0.9", "momentum 0,9"), ("momentum: 0.9", 'type: "Adam"')):
+    for old, slip in (("momentum: 0.9", "momentum 0,9"), ("momentum: 0.9", 'type: "Lion"')):
         edit(SOLVER, old, slip)
         assert "vgg11.prototxt" in cli(*RUN_11, status=1)
         edit(SOLVER, slip, old)

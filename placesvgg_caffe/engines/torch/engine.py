@@ -68,6 +68,14 @@ class TorchEngine(Engine):
         for name, is_used in refused.items():
             if is_used:
                 yield f"{solver.path}: the torch engine does not support {name}; --engine caffe may"
+        if rule := RULES.get(solver.method.upper()):
+            for problem in rule.problems(spec):
+                yield f"{solver.path}: the {solver.method} solver {problem}"
+            if run.state and len(run.state.history) != rule.histories * len(run.train.graph.params):
+                yield (
+                    f"{run.snapshot} was written by another type of solver than {solver.method}. "
+                    "Start from its caffemodel with --weights"
+                )
         named, ranks = len(self.gpus()), self.options.ranks or 0
         if 0 < named < ranks:
             yield f"{ranks} ranks need a GPU each, but --gpu names {named}"

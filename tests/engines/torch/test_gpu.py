@@ -35,8 +35,13 @@ def any_gpu(request):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"type": '"Nesterov"', "clip_gradients": 1.5}, {"device_id": [0, 1], "average_loss": 3}],
-    ids=["sgd", "clipped", "replicas"],
+    [
+        {},
+        {"type": '"Nesterov"', "clip_gradients": 1.5},
+        {"device_id": [0, 1], "average_loss": 3},
+        {"type": '"Adam"', "delta": 0.01},
+    ],
+    ids=["sgd", "clipped", "replicas", "adam"],
 )
 def test_float32_training_is_the_cpus(cli, workshop, any_gpu, settings):
     add_batch_norm()

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,12 @@ SOLVERS = {
     "l1": {"regularization_type": '"L1"'},
     "nesterov": {"type": '"Nesterov"'},
     "old nesterov": {"solver_type": "NESTEROV"},
+    "adagrad": {"type": '"AdaGrad"', "momentum": None, "base_lr": 0.002},
+    "rmsprop": {"type": '"RMSProp"', "momentum": None, "base_lr": 0.0002},
+    "tuned rmsprop": {"solver_type": "RMSPROP", "momentum": 0, "rms_decay": 0.9, "delta": 0.1},
+    "adam": {"type": '"Adam"', "base_lr": 0.001},
+    "tuned adam": {"type": '"Adam"', "momentum2": 0.9, "delta": 0.01, "clip_gradients": 1.5},
+    "adadelta": {"type": '"AdaDelta"', "base_lr": 1, "momentum": 0.95, "delta": 1e-6},
 }
 
 
@@ -137,24 +143,26 @@ def test_image_data_layer_matches_caffe(cli, workshop):
 
 
 @needs_caffe
-def test_each_engine_resumes_from_the_other(cli, workshop):
+@pytest.mark.parametrize("kind", ["step", "adagrad", "rmsprop", "adam", "adadelta"])
+def test_each_engine_resumes_from_the_other(cli, workshop, kind):
+    solver = partial(write_solver, **SOLVERS[kind])
     # Six iterations read the database twice exactly, so Caffe's rewinding changes nothing.
     edit("net.prototxt", "batch_size: 5", "batch_size: 7")
     start = ["--weights", "init.caffemodel"]
-    cli("train", "--solver", write_solver("ours"), *start, *FP32)
-    run(CAFFE / "caffe", "train", "--solver", write_solver("caffe"), *start)
+    cli("train", "--solver", solver("ours"), *start, *FP32)
+    run(CAFFE / "caffe", "train", "--solver", solver("caffe"), *start)
     run(
         CAFFE / "caffe",
         "train",
         "--solver",
-        write_solver("a"),
+        solver("a"),
         "--snapshot",
         "ours_iter_6.solverstate",
     )
-    cli("train", "--solver", write_solver("b"), "--snapshot", "caffe_iter_6.solverstate", *FP32)
+    cli("train", "--solver", solver("b"), "--snapshot", "caffe_iter_6.solverstate", *FP32)
     for name in "ab":
         np.testing.assert_allclose(
-            snapshot(f"{name}_iter_12"), snapshot("caffe_iter_12"), atol=2e-6
+            snapshot(f"{name}_iter_12"), snapshot("caffe_iter_12"), atol=2e-6, rtol=2e-6
         )
 
 
@@ -219,8 +227,26 @@ def test_test_and_time_commands(cli, workshop, engine):
     assert "conv1\tbackward: " in timing and "Average Forward pass: " in timing
 
 
-def test_other_solvers_are_refused_by_name(cli, workshop):
-    assert "the Adam solver" in cli("train", "--solver", write_solver(type='"Adam"'), status=1)
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"type": '"Lion"'}, "does not support the Lion solver"),
+        ({"type": '"RMSProp"'}, "the RMSProp solver takes no momentum"),
+        ({"type": '"Adam"', "momentum2": 1}, "needs a momentum2 from 0 to below 1"),
+    ],
+)
+def test_what_a_solver_cannot_take_is_named(cli, workshop, settings, cause):
+    assert cause in cli("train", "--solver", write_solver(**settings), status=1)
+
+
+def test_a_solver_with_two_histories_resumes_exactly_and_from_no_other(cli, workshop):
+    adam = SOLVERS["adam"]
+    for name, settings in (("whole", adam), ("sgd", {})):
+        cli("train", "--solver", write_solver(name, **settings))
+    resume = ("train", "--solver", write_solver("rest", **adam), "--snapshot")
+    assert "another type of solver" in cli(*resume, "sgd_iter_6.solverstate", status=1)
+    cli(*resume, "whole_iter_6.solverstate")
+    assert np.array_equal(snapshot("rest_iter_12"), snapshot("whole_iter_12"))
 
 
 def test_out_of_memory_advice_keeps_the_batch(cli, workshop, monkeypatch):

@@ -13,12 +13,11 @@ from torch import Tensor
 from ....formats.weights import Weights
 from ....net.graph import Graph, Param
 from ....net.solver import SolverFile
-from ..devices import Device
-from ..group import Group
 from ..module import Tensors, rounded, tensors_of
 from .fused import Many
 from .gradients import Gradients
 from .rules import RULES, Update
+from .setting import Setting
 
 _CPU_BUNDLE = 1 << 18  # values, so that a rule's passes stay in the cache
 
@@ -28,8 +27,8 @@ class _Piece(NamedTuple):
 
     value: Tensor
     gradient: Tensor
-    history: Tensor
     working: Tensor
+    histories: Sequence[Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,20 @@ class _Bundle:
     is_rounded: bool
     values: Many
     gradients: Many
-    history: Many
     working: Many
+    history: Many
+    second_history: Many
+
+
+def _bundled(kind: tuple[float, float, bool], pieces: Sequence[_Piece]) -> _Bundle:
+    return _Bundle(
+        *kind,
+        values=Many([piece.value for piece in pieces]),
+        gradients=Many([piece.gradient for piece in pieces]),
+        working=Many([piece.working for piece in pieces]),
+        history=Many([piece.histories[0] for piece in pieces]),
+        second_history=Many([tensor for piece in pieces for tensor in piece.histories[1:]]),
+    )
 
 
 def _by_key(graph: Graph, tensors: Tensors) -> dict[str, Tensor]:
@@ -64,17 +75,21 @@ def _runs(pieces: Sequence[_Piece], most: int) -> Iterator[list[_Piece]]:
 
 class Parameters:
     def __init__(
-        self, graph: Graph, weights: Weights, device: Device, dtype: torch.dtype, group: Group
+        self, graph: Graph, weights: Weights, solver: SolverFile, setting: Setting
     ) -> None:
-        self._graph = graph
+        self._graph, self._spec, self._rule = graph, solver.spec, RULES[solver.method.upper()]
+        device = setting.device
         exact = tensors_of(graph, weights, device.where)
         # What the layers compute with: the values themselves, or rounded copies of them.
-        self.working = rounded(graph, exact, dtype)
+        self.working = rounded(graph, exact, setting.dtype)
         self._values = {key: tensor.detach() for key, tensor in _by_key(graph, exact).items()}
-        self._history = {key: torch.zeros_like(value) for key, value in self._values.items()}
+        self._histories = [
+            {param.key: torch.zeros_like(self._values[param.key]) for param in graph.params}
+            for _ in range(self._rule.histories)
+        ]
         learning, working = [p for p in graph.params if p.lr_mult], _by_key(graph, self.working)
         leaves = [working[param.key].requires_grad_() for param in learning]
-        self.gradients = Gradients(leaves, device.where, group)
+        self.gradients = Gradients(leaves, device.where, setting.group)
         most = len(self.gradients.buffer) if device.is_gpu else _CPU_BUNDLE
         self._bundles = self._bundle(learning, leaves, most)
         gatherers = [layer.name for layer in graph.learned if layer.traits.keeps_statistics]
@@ -83,25 +98,32 @@ class Parameters:
     def _bundle(self, learning: list[Param], leaves: list[Tensor], most: int) -> list[_Bundle]:
         alike: dict[tuple[float, float, bool], list[_Piece]] = defaultdict(list)
         for param, leaf, gradient in zip(learning, leaves, self.gradients.sums):
-            value, history = self._values[param.key], self._history[param.key]
-            parts = [t.view(-1).split(most) for t in (value, gradient, history, leaf.detach())]
+            value = self._values[param.key]
+            wholes = (value, gradient, leaf.detach(), *(h[param.key] for h in self._histories))
             kind = (param.lr_mult, param.decay_mult, leaf.dtype != value.dtype)
-            alike[kind] += [_Piece(*tensors) for tensors in zip(*parts)]
-        return [
-            _Bundle(*kind, *map(Many, zip(*run)))
-            for kind, pieces in alike.items()
-            for run in _runs(pieces, most)
-        ]
+            for parts in zip(*(whole.view(-1).split(most) for whole in wholes)):
+                alike[kind].append(_Piece(parts[0], parts[1], parts[2], parts[3:]))
+        return [_bundled(kind, run) for kind in alike for run in _runs(alike[kind], most)]
 
-    def update(self, solver: SolverFile, rate: float, replicas: int) -> None:
-        spec, rule = solver.spec, RULES[solver.method.upper()]
+    def update(self, iteration: int, rate: float, replicas: int) -> None:
+        spec = self._spec
         if spec.clip_gradients >= 0 and self._bundles:
             # The bound is on the sum over iter_size, before the decay.
             self._clip(spec.clip_gradients * replicas)
         share = 1 / (replicas * spec.iter_size)
         for bundle in self._bundles:
-            tensors = (bundle.values, bundle.gradients, bundle.history)
-            step = rule(Update(spec, rate * bundle.lr_mult, bundle.decay_mult, share, *tensors))
+            update = Update(
+                solver=spec,
+                number=iteration + 1,
+                rate=rate * bundle.lr_mult,
+                decay_mult=bundle.decay_mult,
+                share=share,
+                values=bundle.values,
+                summed=bundle.gradients,
+                history=bundle.history,
+                second_history=bundle.second_history,
+            )
+            step = self._rule.step(update)
             bundle.values.add(step, times=-1)
             if bundle.is_rounded:
                 bundle.working.assign(bundle.values)
@@ -126,9 +148,12 @@ class Parameters:
             for layer in self._graph.learned
         }
 
+    def _stored_history(self) -> list[Tensor]:
+        return [tensor for history in self._histories for tensor in history.values()]
+
     def history(self) -> list[np.ndarray]:
-        return [self._history[param.key].cpu().numpy() for param in self._graph.params]
+        return [tensor.cpu().numpy() for tensor in self._stored_history()]
 
     def restore(self, history: Sequence[np.ndarray]) -> None:
-        for param, blob in zip(self._graph.params, history):
-            self._history[param.key].copy_(torch.from_numpy(blob).view(param.shape))
+        for tensor, blob in zip(self._stored_history(), history):
+            tensor.copy_(torch.from_numpy(blob).view(tensor.shape))

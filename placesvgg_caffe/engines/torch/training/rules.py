@@ -1,7 +1,8 @@
-"""Caffe's update rules. The rate is multiplied into the history, which is not PyTorch's way."""
+"""Caffe's update rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import sqrt
 from typing import TYPE_CHECKING
 
 from ....formats.schema import Message
@@ -9,18 +10,26 @@ from ....formats.schema import Message
 if TYPE_CHECKING:  # `check` reads the table without PyTorch
     from .fused import Many
 
+# Caffe's, in float32. Stored fingerprints depend on the schema's not having them.
+_DEFAULTS = {"delta": 1e-8, "momentum2": 0.9990000128746033, "rms_decay": 0.9900000095367432}
+
 
 @dataclass(frozen=True)
 class Update:
     """One update of some parameters that have the same multipliers."""
 
     solver: Message
+    number: int  # from 1
     rate: float  # times their lr_mult
     decay_mult: float
     share: float  # that turns the sum of the gradients into their mean
     values: "Many"
     summed: "Many"  # the gradients, which a rule may overwrite
     history: "Many"
+    second_history: "Many"  # empty unless the rule keeps two
+
+    def setting(self, name: str) -> float:
+        return getattr(self.solver, name) if self.solver.HasField(name) else _DEFAULTS[name]
 
     def gradient(self, times: float) -> "Many":
         """The mean gradient with the weight decay. It can be taken once."""
@@ -32,6 +41,7 @@ class Update:
 
 
 def _sgd(update: Update) -> "Many":
+    """The rate is multiplied into the history, which is not PyTorch's way."""
     step = update.gradient(times=update.rate)
     step.add(update.history, times=update.solver.momentum)
     update.history.assign(step)
@@ -45,5 +55,76 @@ def _nesterov(update: Update) -> "Many":
     return step
 
 
-# By the solver's type. Each brings the history up to date, and returns what to subtract.
-RULES: dict[str, Callable[[Update], "Many"]] = {"SGD": _sgd, "NESTEROV": _nesterov}
+def _average_squares(average: "Many", values: "Many", retention: float) -> None:
+    average.scale(retention)
+    average.add_squares(values, times=1 - retention)
+
+
+def _over_root(step: "Many", squares: "Many", update: Update, rate: float) -> "Many":
+    divisor = squares.root()
+    divisor.shift(update.setting("delta"))
+    step.divide(divisor)
+    step.scale(rate)
+    return step
+
+
+def _adagrad(update: Update) -> "Many":
+    gradient = update.gradient(times=1)
+    update.history.add_squares(gradient, times=1)
+    return _over_root(gradient, update.history, update, update.rate)
+
+
+def _rmsprop(update: Update) -> "Many":
+    gradient = update.gradient(times=1)
+    _average_squares(update.history, gradient, update.setting("rms_decay"))
+    return _over_root(gradient, update.history, update, update.rate)
+
+
+def _adam(update: Update) -> "Many":
+    """Unlike PyTorch, Caffe adds delta before it corrects the bias."""
+    gradient, means, squares = update.gradient(times=1), update.history, update.second_history
+    first, second = update.solver.momentum, update.setting("momentum2")
+    means.scale(first)
+    means.add(gradient, times=1 - first)
+    _average_squares(squares, gradient, second)
+    correction = sqrt(1 - second**update.number) / (1 - first**update.number)
+    return _over_root(means.copy(), squares, update, update.rate * correction)
+
+
+def _adadelta(update: Update) -> "Many":
+    step, retention = update.gradient(times=1), update.solver.momentum
+    _average_squares(update.history, step, retention)
+    ratio, divisor = update.second_history.copy(), update.history.copy()
+    ratio.shift(update.setting("delta"))
+    divisor.shift(update.setting("delta"))
+    ratio.divide(divisor)
+    step.multiply(ratio.root())
+    _average_squares(update.second_history, step, retention)
+    step.scale(update.rate)
+    return step
+
+
+@dataclass(frozen=True)
+class Rule:
+    step: Callable[[Update], "Many"]  # brings the history up to date; returns what to subtract
+    histories: int = 1  # a solver state has all parameters' first ones, then their second ones
+    takes_momentum: bool = True
+    fractions: tuple[str, ...] = ()  # the settings that must lie in [0, 1)
+
+    def problems(self, solver: Message) -> Iterator[str]:
+        if solver.momentum and not self.takes_momentum:
+            yield "takes no momentum"
+        for name in self.fractions:
+            if not 0 <= getattr(solver, name) < 1:
+                yield f"needs a {name} from 0 to below 1"
+
+
+# By the solver's type.
+RULES = {
+    "SGD": Rule(_sgd),
+    "NESTEROV": Rule(_nesterov),
+    "ADAGRAD": Rule(_adagrad, takes_momentum=False),
+    "RMSPROP": Rule(_rmsprop, takes_momentum=False, fractions=("rms_decay",)),
+    "ADAM": Rule(_adam, histories=2, fractions=("momentum", "momentum2")),
+    "ADADELTA": Rule(_adadelta, histories=2, fractions=("momentum",)),
+}

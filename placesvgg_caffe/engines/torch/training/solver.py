@@ -61,7 +61,7 @@ class _Solver:
         self._rate_step = run.state.current_step if run.state else 0
 
         weights = initialise(self._graph, run.start.copied, self._seed)
-        self._params = Parameters(self._graph, weights, self._device, setting.dtype, group)
+        self._params = Parameters(self._graph, weights, run.solver, setting)
         if run.state:
             self._params.restore(run.state.history)
             run.state.history.clear()  # as large as the model, and no longer needed
@@ -135,7 +135,7 @@ class _Solver:
         rate, rate_step = learning_rate(self._spec, self._iteration, self._rate_step)
         if outputs:
             self._display(outputs, rate)
-        self._params.update(self._run.solver, rate, self._turns.replicas)
+        self._params.update(self._iteration, rate, self._turns.replicas)
         self._iteration, self._rate_step = self._iteration + 1, rate_step
         return asked
 
