@@ -27,6 +27,7 @@ TIED = 'param { name: "tied" }'
 CASES = {
     "both": (conv("a") + NORM + SCALE, "a"),
     "no bias": (conv("a", settings="bias_term: false") + NORM + layer("Scale", "s", "a"), "a"),
+    "bias": (conv("a") + NORM + layer("Bias", "shift", "a"), "a"),
     "fully connected": (linear() + NORM + SCALE, "a"),
     "transposed": (linear("transpose: true") + NORM, "a bn"),
     "shared weights": (conv("a", TIED) + NORM + conv("twin", TIED), "a twin"),

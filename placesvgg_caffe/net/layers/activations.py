@@ -42,6 +42,16 @@ def _power(given: Given) -> Setup:
     return Setup(given.inputs, Traits(mixture=Mixture((settings.scale,), settings.shift)))
 
 
+def _keeping_positives(given: Given) -> Setup:
+    return Setup(given.inputs, Traits(keeps_positives=True))
+
+
+def _with_base(given: Given) -> Setup:
+    base = given.settings.base
+    require(base == -1 or (base > 0 and base != 1), "base must be above 0 and not 1, or -1 for e")
+    return Setup(given.inputs)
+
+
 def _sigmoid(given: Given) -> Setup:
     return Setup(given.inputs, Traits(squashes="each"))
 
@@ -64,6 +74,12 @@ TYPES = [
         bottoms=(2, MANY),
     ),
     LayerType("Power", _power, "power_param", "power:float=1 scale:float=1 shift:float"),
+    LayerType("ELU", _keeping_positives, "elu_param", "alpha:float=1"),
+    LayerType("AbsVal", _keeping_positives),
+    LayerType("BNLL", elementwise),
+    LayerType("Exp", _with_base, "exp_param", "base:float=-1 scale:float=1 shift:float"),
+    LayerType("Log", _with_base, "log_param", "base:float=-1 scale:float=1 shift:float"),
+    LayerType("Threshold", elementwise, "threshold_param", "threshold:float"),
     LayerType("Sigmoid", _sigmoid, "sigmoid_param", "engine:Engine"),
     LayerType("TanH", elementwise, "tanh_param", "engine:Engine"),
     LayerType("Softmax", _softmax, "softmax_param", "axis:int32=1 engine:Engine"),

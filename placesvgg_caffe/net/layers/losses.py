@@ -23,10 +23,20 @@ def _softmax_loss(given: Given) -> Setup:
     return Setup([()], Traits(labels=labels))
 
 
-def _euclidean_loss(given: Given) -> Setup:
+def _against_values(given: Given) -> Setup:
     first, second = given.inputs
     require(prod(first) == prod(second), "its bottoms differ in size")
     return Setup([()])
+
+
+def _hinge_loss(given: Given) -> Setup:
+    scores, labels = given.inputs
+    axis = axis_of(1, scores)
+    require(
+        prod(scores) == scores[0] * scores[axis] and prod(labels) == scores[0],
+        f"needs a row of scores for each label, not {show(scores)} for {show(labels)}",
+    )
+    return Setup([()], Traits(labels=Labels(axis, ignored=None)))
 
 
 def _accuracy(given: Given) -> Setup:
@@ -38,7 +48,19 @@ def _accuracy(given: Given) -> Setup:
 
 TYPES = [
     LayerType("SoftmaxWithLoss", _softmax_loss, "loss_param", bottoms=(2, 2), is_loss=True),
-    LayerType("EuclideanLoss", _euclidean_loss, bottoms=(2, 2), is_loss=True),
+    LayerType("EuclideanLoss", _against_values, bottoms=(2, 2), is_loss=True),
+    LayerType(
+        "SigmoidCrossEntropyLoss", _against_values, "loss_param", bottoms=(2, 2), is_loss=True
+    ),
+    LayerType(
+        "HingeLoss",
+        _hinge_loss,
+        "hinge_loss_param",
+        "norm:HingeNorm=L1",
+        enums={"HingeNorm": "L1 L2"},
+        bottoms=(2, 2),
+        is_loss=True,
+    ),
     LayerType(
         "Accuracy",
         _accuracy,

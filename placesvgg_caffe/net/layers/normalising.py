@@ -1,10 +1,10 @@
-"""Layers that normalise, and the Scale that follows a BatchNorm."""
+"""Layers that normalise, and the Scale and Bias that follow a BatchNorm."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..shapes import axis_of, image_size
+from ..shapes import Shape, axis_of, image_size
 from ..traits import Traits
 from .record import Blob, Given, LayerType, Setup, require
 
@@ -44,22 +44,49 @@ def _scaling(blobs: Sequence[Any]) -> tuple[Any, Any]:
     return blobs[0], blobs[1] if len(blobs) > 1 else 0
 
 
-def _scale(given: Given) -> Setup:
-    settings, inputs = given.settings, given.inputs
-    axis = axis_of(settings.axis, inputs[0])
-    blobs = []
-    if len(inputs) == 2:
-        shape = inputs[1]
-        require(inputs[0][axis : axis + len(shape)] == shape, "its second bottom does not fit")
-    else:
+def _operand_shape(given: Given) -> Shape:
+    """Of what Scale multiplies by or Bias adds: a second bottom, or else a parameter."""
+    settings, first = given.settings, given.inputs[0]
+    axis = axis_of(settings.axis, first)
+    if len(given.inputs) == 1:
         stop = None if settings.num_axes < 0 else axis + settings.num_axes
-        shape = inputs[0][axis:stop]
+        return first[axis:stop]
+    second = given.inputs[1]
+    require(first[axis : axis + len(second)] == second, "its second bottom does not fit")
+    return second
+
+
+def _is_per_channel(given: Given) -> bool:
+    axis = axis_of(given.settings.axis, given.inputs[0])
+    return len(given.inputs) == 1 and axis == 1 and len(_operand_shape(given)) == 1
+
+
+def _scale(given: Given) -> Setup:
+    settings, shape = given.settings, _operand_shape(given)
+    blobs = []
+    if len(given.inputs) == 1:
         filler = settings.filler if settings.HasField("filler") else {"value": 1}
         blobs.append(Blob("weight", shape, filler))
     if settings.bias_term:
         blobs.append(Blob("bias", shape, settings.bias_filler))
-    is_per_channel = len(inputs) == 1 and axis == 1 and len(shape) == 1
-    return Setup(inputs[:1], Traits(channel_map=_scaling if is_per_channel else None), blobs)
+    channel_map = _scaling if _is_per_channel(given) else None
+    return Setup(given.inputs[:1], Traits(channel_map=channel_map), blobs)
+
+
+def _shifting(blobs: Sequence[Any]) -> tuple[Any, Any]:
+    return 1, blobs[0]
+
+
+def _bias(given: Given) -> Setup:
+    shape = _operand_shape(given)
+    blobs = [Blob("bias", shape, given.settings.filler)] if len(given.inputs) == 1 else []
+    channel_map = _shifting if _is_per_channel(given) else None
+    return Setup(given.inputs[:1], Traits(channel_map=channel_map), blobs)
+
+
+def _mvn(given: Given) -> Setup:
+    image_size(given.inputs[0])
+    return Setup(given.inputs, Traits(normalises=given.settings.normalize_variance))
 
 
 TYPES = [
@@ -83,5 +110,11 @@ TYPES = [
         "scale_param",
         "axis:int32=1 num_axes:int32=1 filler:Filler bias_term:bool bias_filler:Filler",
         bottoms=(1, 2),
+    ),
+    LayerType(
+        "Bias", _bias, "bias_param", "axis:int32=1 num_axes:int32=1 filler:Filler", bottoms=(1, 2)
+    ),
+    LayerType(
+        "MVN", _mvn, "mvn_param", "normalize_variance:bool=true across_channels:bool eps:float=1e-9"
     ),
 ]

@@ -1,6 +1,7 @@
-"""Layers that only move values."""
+"""Layers that move or sum values."""
 
 from collections.abc import Sequence
+from itertools import cycle, pairwise
 from math import prod
 
 from ...formats.schema import Message
@@ -55,6 +56,57 @@ def _reshape(given: Given) -> Setup:
     return Setup([shape], Traits(rearranges=True, fixes_batch=fixes_batch))
 
 
+def slice_axis(settings: Message) -> int:
+    return settings.slice_dim if settings.HasField("slice_dim") else settings.axis
+
+
+def _slice(given: Given) -> Setup:
+    shape, count = given.inputs[0], max(1, len(given.spec.top))
+    axis, points = axis_of(slice_axis(given.settings), shape), list(given.settings.slice_point)
+    if points:
+        require(len(points) == count - 1, "needs one slice_point fewer than tops")
+        lengths = [stop - start for start, stop in pairwise([0, *points, shape[axis]])]
+        require(min(lengths) > 0, f"slice_point must rise, and stay below {shape[axis]}")
+    else:
+        require(shape[axis] % count == 0, f"{count} tops do not divide {shape[axis]} evenly")
+        lengths = [shape[axis] // count] * count
+    outputs = [(*shape[:axis], length, *shape[axis + 1 :]) for length in lengths]
+    return Setup(outputs, Traits(fixes_batch=axis == 0))
+
+
+def _tile(given: Given) -> Setup:
+    shape, tiles = given.inputs[0], given.settings.tiles
+    axis = axis_of(given.settings.axis, shape)
+    require(tiles > 0, "tiles is missing or zero")
+    return Setup([(*shape[:axis], shape[axis] * tiles, *shape[axis + 1 :])])
+
+
+def crop_offsets(settings: Message, shape: Sequence[int]) -> dict[int, int]:
+    """For each axis that a Crop layer cuts."""
+    axes = range(axis_of(settings.axis, shape), len(shape))
+    offsets = list(settings.offset) or [0]
+    require(len(offsets) in (1, len(axes)), f"needs one offset, or {len(axes)}")
+    return dict(zip(axes, cycle(offsets)))
+
+
+def _crop(given: Given) -> Setup:
+    shape, wanted = given.inputs
+    require(len(shape) == len(wanted), f"cannot cut {show(wanted)} from {show(shape)}")
+    output = list(shape)
+    for axis, offset in crop_offsets(given.settings, shape).items():
+        require(
+            offset + wanted[axis] <= shape[axis],
+            f"cannot cut {show(wanted)} from {show(shape)} at offset {offset}",
+        )
+        output[axis] = wanted[axis]
+    return Setup([tuple(output)])
+
+
+def _reduction(given: Given) -> Setup:
+    shape = given.inputs[0]
+    return Setup([shape[: axis_of(given.settings.axis, shape)]])
+
+
 def _split(given: Given) -> Setup:
     return Setup(given.inputs * len(given.spec.top), Traits(rearranges=True))
 
@@ -69,6 +121,18 @@ TYPES = [
     ),
     LayerType("Flatten", _flatten, "flatten_param", "axis:int32=1 end_axis:int32=-1"),
     LayerType("Reshape", _reshape, "reshape_param", "shape:Shape axis:int32 num_axes:int32=-1"),
+    LayerType(
+        "Slice", _slice, "slice_param", "axis:int32=1 slice_point:uint32[] slice_dim:uint32=1"
+    ),
+    LayerType("Tile", _tile, "tile_param", "axis:int32=1 tiles:int32"),
+    LayerType("Crop", _crop, "crop_param", "axis:int32=2 offset:uint32[]", bottoms=(2, 2)),
+    LayerType(
+        "Reduction",
+        _reduction,
+        "reduction_param",
+        "operation:Reducing=SUM axis:int32 coeff:float=1",
+        enums={"Reducing": "SUM ASUM SUMSQ MEAN"},
+    ),
     LayerType("Split", _split),
     LayerType("Silence", _silence, bottoms=(1, MANY)),
 ]

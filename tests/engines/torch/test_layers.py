@@ -1,5 +1,6 @@
 """Every layer type against real Caffe, forwards and backwards, over seeded random settings."""
 
+import re
 from collections import namedtuple
 from copy import deepcopy
 from functools import cache
@@ -7,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from helpers import graph_of, in_caffe, input_layer, layer, random_weights
+from helpers import ROOT, graph_of, in_caffe, input_layer, layer, random_weights
 from recorded import assert_as_in_caffe
 
 from placesvgg_caffe import write_weights
@@ -62,6 +63,48 @@ def softmax_loss(r):
     )
 
 
+def with_base(block):
+    def settings(r):
+        numbers = f"base: {r.choice([-1, 0.5, 2])} scale: {r.uniform(0.1, 0.3)} shift: 2"
+        return "a", f"{block} {{ {numbers} }}"
+
+    return settings
+
+
+def broadcasting(block, more=lambda r: ""):
+    def settings(r):
+        if r.random() < 0.3:
+            return "a b", f"{block} {{ axis: 0 }}"
+        return "a", f"{block} {{ axis: {r.integers(3)} num_axes: {r.integers(-1, 3)} {more(r)} }}"
+
+    return settings
+
+
+def slicing(r):
+    ways = ["", "slice_dim: 2 slice_point: 1", "axis: -1 slice_point: 4", "axis: 0 slice_point: 2"]
+    return "a", f'top: "z" slice_param {{ {r.choice(ways)} }}'
+
+
+def cropping(r):
+    ways = ["", "offset: 1", "offset: [2, 0]", "axis: 1 offset: [1, 0, 2]", "axis: -1 offset: 2"]
+    return "a small", f"crop_param {{ {r.choice(ways)} }}"
+
+
+def reduction(r):
+    operation = r.choice(["SUM", "ASUM", "SUMSQ", "MEAN"])
+    return "a", f"reduction_param {{ operation: {operation} axis: {r.integers(-1, 3)} coeff: 0.5 }}"
+
+
+def mvn(r):
+    switches = f"normalize_variance: {int(r.random() < 0.8)} across_channels: {r.integers(2)}"
+    return "a", f"mvn_param {{ {switches} {r.choice(['', 'eps: 0.5'])} }}"
+
+
+def sigmoid_loss(r):
+    _, settings = softmax_loss(r)
+    return "a target", r.choice([settings, settings, ""])
+
+
 STATISTICS = [
     "",
     "use_global_stats: true",
@@ -71,6 +114,23 @@ SETTINGS = {
     "Accuracy": lambda r: (
         "a label",
         f"accuracy_param {{ top_k: {r.integers(1, 4)} ignore_label: 2 }}",
+    ),
+    "AbsVal": lambda r: ("a", ""),
+    "Bias": broadcasting("bias_param"),
+    "BNLL": lambda r: ("a", ""),
+    "Crop": cropping,
+    "ELU": lambda r: ("a", f"elu_param {{ alpha: {r.random()} }}"),
+    "Exp": with_base("exp_param"),
+    "HingeLoss": lambda r: ("rows row_label", f"hinge_loss_param {{ norm: L{r.integers(1, 3)} }}"),
+    "Log": with_base("log_param"),
+    "MVN": mvn,
+    "Reduction": reduction,
+    "SigmoidCrossEntropyLoss": sigmoid_loss,
+    "Slice": slicing,
+    "Threshold": lambda r: ("a", f"threshold_param {{ threshold: {r.choice([0, 0.5])} }}"),
+    "Tile": lambda r: (
+        "a",
+        f"tile_param {{ axis: {r.integers(-1, 3)} tiles: {r.integers(1, 4)} }}",
     ),
     "BatchNorm": lambda r: (
         "a",
@@ -102,11 +162,7 @@ SETTINGS = {
         "a",
         f"reshape_param {{ shape {{ dim: [0, -1] }} axis: {r.integers(3)} }}",
     ),
-    "Scale": lambda r: (
-        "a",
-        f"scale_param {{ axis: {r.integers(3)} num_axes: {r.integers(-1, 3)} "
-        f"bias_term: {r.integers(2)} }}",
-    ),
+    "Scale": broadcasting("scale_param", lambda r: f"bias_term: {r.integers(2)}"),
     "Sigmoid": lambda r: ("a", ""),
     "Softmax": lambda r: ("a", f"softmax_param {{ axis: {r.integers(-1, 3)} }}"),
     "SoftmaxWithLoss": softmax_loss,
@@ -126,6 +182,8 @@ def write_case(folder, kind, seed):
     coarse = kind in ("Pooling", "Eltwise", "Accuracy") and seed % 2
     blobs = {name: rng.normal(size=shape).round(0 if coarse else 6) for name in "ab"}
     blobs["label"] = rng.integers(0, 4, (3, 1, *shape[2:]))
+    blobs["small"], blobs["target"] = blobs["b"][:, 1:, 2:, 2:], blobs["b"] > 0
+    blobs["rows"], blobs["row_label"] = blobs["a"][:, :, 0, 0], blobs["label"][:, 0, 0, 0]
     if kind == "SoftmaxWithLoss" and seed == 0:
         blobs["a"] *= 100  # past the cap on a sample's cost
     blobs = {name: blobs[name].astype(np.float32) for name in bottoms.split()}
@@ -135,7 +193,8 @@ def write_case(folder, kind, seed):
     weights = random_weights(graph, seed)
     diffs = {
         top: np.float32(graph.loss_weights.get(top) or rng.normal(size=graph.shapes[top]))
-        for top in graph.outputs * (kind != "Accuracy")
+        for top in graph.outputs
+        if kind not in ("Accuracy", "Threshold")  # which Caffe cannot take backwards
     }
     folder.mkdir()
     (folder / "net.prototxt").write_text(text)
@@ -168,7 +227,9 @@ def our_answers(case, rewrite=list):
     graph = case.graph
     tensors = tensors_of(graph, deepcopy(case.weights), CPU)
     net = Net(rewrite(lower(graph, tensors))).requires_grad_()
-    inputs = {k: torch.tensor(v, requires_grad=k != "label") for k, v in case.blobs.items()}
+    inputs = {
+        k: torch.tensor(v, requires_grad=k in ("a", "b", "rows")) for k, v in case.blobs.items()
+    }
     outputs, _ = net(inputs)
     assert all(outputs[top].shape == graph.shapes[top] for top in graph.outputs)
     found = {f"blob/{top}": outputs[top] for top in graph.outputs}
@@ -221,6 +282,12 @@ def test_torch_compile_takes_a_layer_whole(cases, kind):
         inputs = {name: torch.tensor(blob) for name, blob in case.blobs.items()}
         blobs, _ = torch.compile(net, fullgraph=True, backend="eager")(inputs)
         np.testing.assert_allclose(blobs["y"], our_answers(case)["blob/y"], rtol=1e-5, atol=1e-6)
+
+
+def test_the_manual_lists_every_layer_type():
+    table = (ROOT / "docs/caffe-support.md").read_text().partition("## Layers")[2].split("\n\n")[1]
+    first_cells = " ".join(row.split("|")[1] for row in table.splitlines()[2:])
+    assert set(re.findall(r"[A-Z]\w+", first_cells)) == set(TYPES)
 
 
 def test_every_layer_type_is_covered():

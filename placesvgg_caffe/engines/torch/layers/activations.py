@@ -1,6 +1,7 @@
 """Layers whose output has the shape of their input."""
 
 from functools import reduce
+from math import log
 
 import torch
 from torch import Tensor
@@ -67,6 +68,49 @@ class Power(LayerModule):
         return (x * self.scale + self.shift) ** self.power
 
 
+class ELU(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.alpha = layer.settings.alpha
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.elu(x, self.alpha)
+
+
+class AbsVal(LayerModule):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.abs()
+
+
+class BNLL(LayerModule):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.softplus(x)
+
+
+class _WithBase(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.scale, self.shift = settings.scale, settings.shift
+        self.log_base = 1.0 if settings.base == -1 else log(settings.base)
+
+
+class Exp(_WithBase):
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x.float() * self.scale + self.shift) * self.log_base).exp()
+
+
+class Log(_WithBase):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.float() * self.scale + self.shift).log() / self.log_base
+
+
+class Threshold(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.threshold = layer.settings.threshold
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x > self.threshold).to(x.dtype)
+
+
 class Sigmoid(LayerModule):
     def forward(self, x: Tensor) -> Tensor:
         return x.sigmoid()
@@ -85,4 +129,19 @@ class Softmax(LayerModule):
         return x.float().softmax(self.axis)
 
 
-MODULES = [ReLU, PReLU, Dropout, Eltwise, Power, Sigmoid, TanH, Softmax]
+MODULES = [
+    ReLU,
+    PReLU,
+    Dropout,
+    Eltwise,
+    Power,
+    ELU,
+    AbsVal,
+    BNLL,
+    Exp,
+    Log,
+    Threshold,
+    Sigmoid,
+    TanH,
+    Softmax,
+]

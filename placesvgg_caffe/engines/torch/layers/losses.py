@@ -4,12 +4,32 @@ from math import log, prod
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ....formats.schema import choice
+from ....formats.schema import Message, choice
 from ....net.graph import Layer
 from .base import LayerModule
 
 _CEILING = -log(torch.finfo(torch.float32).tiny)
+
+
+def _normalization(settings: Message, default: str) -> str:
+    if settings.HasField("normalization"):
+        return choice(settings, "normalization")
+    if settings.HasField("normalize"):
+        return "VALID" if settings.normalize else "BATCH_SIZE"
+    return default
+
+
+def _counting(labels: Tensor, ignored: int | None) -> Tensor:
+    return torch.ones_like(labels, dtype=torch.bool) if ignored is None else labels != ignored
+
+
+def _normalised(costs: Tensor, counts: Tensor, batch: int, normalization: str) -> Tensor:
+    total = (costs * counts).sum()
+    if normalization == "VALID":
+        return total / counts.sum().clamp(min=1)
+    return total / {"FULL": len(costs), "BATCH_SIZE": batch, "NONE": 1}[normalization]
 
 
 class _AgainstLabels(LayerModule):
@@ -21,30 +41,49 @@ class _AgainstLabels(LayerModule):
         """Scores with one row per label, the labels as a column, and which of them count."""
         rows = scores.float().movedim(self.axis, -1).reshape(-1, scores.shape[self.axis])
         labels = labels.long().reshape(-1, 1)
-        if self.ignored is None:
-            return rows, labels, torch.ones_like(labels, dtype=torch.bool)
-        counts = labels != self.ignored
+        counts = _counting(labels, self.ignored)
         return rows, labels * counts, counts
 
 
 class SoftmaxWithLoss(_AgainstLabels):
     def read(self, layer: Layer) -> None:
         super().read(layer)
-        settings = layer.settings
-        self.normalization = choice(settings, "normalization")
-        if settings.HasField("normalize") and not settings.HasField("normalization"):
-            self.normalization = "VALID" if settings.normalize else "BATCH_SIZE"
+        self.normalization = _normalization(layer.settings, default="VALID")
 
     def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
         rows, labels, counts = self._rows(scores, labels)
         costs = -rows.log_softmax(1).gather(1, labels)
         # Caffe caps a sample's cost, but not its gradient.
         capped = costs.detach().clamp(max=_CEILING) + (costs - costs.detach())
-        total = (capped * counts).sum()
-        if self.normalization == "VALID":
-            return total / counts.sum().clamp(min=1)
-        divisors = {"FULL": len(rows), "BATCH_SIZE": prod(scores.shape[: self.axis]), "NONE": 1}
-        return total / divisors[self.normalization]
+        return _normalised(capped, counts, prod(scores.shape[: self.axis]), self.normalization)
+
+
+class SigmoidCrossEntropyLoss(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.normalization = _normalization(settings, default="BATCH_SIZE")
+        self.ignored = settings.ignore_label if settings.HasField("ignore_label") else None
+
+    def forward(self, scores: Tensor, targets: Tensor) -> Tensor:
+        targets = targets.detach().float().ravel()
+        costs = functional.binary_cross_entropy_with_logits(
+            scores.float().ravel(), targets, reduction="none"
+        )
+        counts = _counting(targets.long(), self.ignored)
+        return _normalised(costs, counts, len(scores), self.normalization)
+
+
+class HingeLoss(_AgainstLabels):
+    def read(self, layer: Layer) -> None:
+        super().read(layer)
+        self.squares = choice(layer.settings, "norm") == "L2"
+
+    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+        rows, labels, _ = self._rows(scores, labels)
+        is_true = torch.arange(rows.shape[1], device=rows.device) == labels
+        shortfalls = (1 + torch.where(is_true, -rows, rows)).relu()
+        costs = shortfalls.square() if self.squares else shortfalls
+        return costs.sum() / len(rows)
 
 
 class EuclideanLoss(LayerModule):
@@ -68,4 +107,4 @@ class Accuracy(_AgainstLabels):
         return right.sum() / counts.sum().clamp(min=1)
 
 
-MODULES = [SoftmaxWithLoss, EuclideanLoss, Accuracy]
+MODULES = [SoftmaxWithLoss, SigmoidCrossEntropyLoss, HingeLoss, EuclideanLoss, Accuracy]

@@ -1,4 +1,4 @@
-"""Layers that normalise, and the Scale that follows a BatchNorm."""
+"""Layers that normalise, and the Scale and Bias that follow a BatchNorm."""
 
 from functools import reduce
 
@@ -60,10 +60,10 @@ class BatchNorm(LayerModule):
         return y
 
 
-class Scale(LayerModule):
+class _Broadcasting(LayerModule):
     may_be_overwritten = True
     weight: Tensor
-    bias: Tensor | None
+    bias: Tensor
 
     def read(self, layer: Layer) -> None:
         self.optional("weight", "bias")
@@ -73,9 +73,34 @@ class Scale(LayerModule):
         later_axes = x.dim() - self.axis - operand.dim()
         return operand.to(x.dtype).reshape((*operand.shape, *[1] * later_axes))
 
+
+class Scale(_Broadcasting):
     def forward(self, x: Tensor, factor: Tensor | None = None) -> Tensor:
         y = x * self._aligned(self.weight if factor is None else factor, x)
         return y if self.bias is None else y + self._aligned(self.bias, x)
 
 
-MODULES = [LRN, BatchNorm, Scale]
+class Bias(_Broadcasting):
+    def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
+        return x + self._aligned(self.bias if shift is None else shift, x)
+
+
+class MVN(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.axes = (1, 2, 3) if settings.across_channels else (2, 3)
+        self.divides, self.eps = settings.normalize_variance, settings.eps
+
+    def forward(self, given: Tensor) -> Tensor:
+        x = given.float()
+        centred = x - x.mean(self.axes, keepdim=True)
+        if not self.divides:
+            return centred.to(given.dtype)
+        variance = centred.square().mean(self.axes, keepdim=True)
+        divisor = variance.detach().sqrt() + self.eps
+        # Caffe's gradient takes the divisor for the deviation, which keeps a flat image's finite.
+        divisor = divisor + (variance - variance.detach()) / (2 * divisor)
+        return (centred / divisor).to(given.dtype)
+
+
+MODULES = [LRN, BatchNorm, Scale, Bias, MVN]

@@ -1,10 +1,11 @@
-"""Layers that only move values."""
+"""Layers that move or sum values."""
 
 import torch
 from torch import Tensor
 
+from ....formats.schema import choice
 from ....net.graph import Layer
-from ....net.layers.shaping import concat_axis, reshaped
+from ....net.layers.shaping import concat_axis, crop_offsets, reshaped, slice_axis
 from .base import LayerModule
 
 
@@ -34,6 +35,49 @@ class Reshape(LayerModule):
         return x.reshape(reshaped(x.shape, self.dims, self.axis, self.num_axes))
 
 
+class Slice(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.axis = slice_axis(layer.settings)
+        self.lengths = [shape[self.axis] for shape in layer.outputs]
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return list(x.split(self.lengths, self.axis))
+
+
+class Tile(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.axis, self.tiles = layer.settings.axis, layer.settings.tiles
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x] * self.tiles, self.axis)
+
+
+class Crop(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.offsets = crop_offsets(layer.settings, layer.inputs[0])
+
+    def forward(self, x: Tensor, wanted: Tensor) -> Tensor:
+        for axis, offset in self.offsets.items():
+            x = x.narrow(axis, offset, wanted.shape[axis])
+        return x
+
+
+class Reduction(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.operation = choice(layer.settings, "operation")
+        self.axis, self.coefficient = layer.settings.axis, layer.settings.coeff
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = x.float().flatten(self.axis)
+        if self.operation == "MEAN":
+            return self.coefficient * values.mean(-1)
+        if self.operation == "ASUM":
+            values = values.abs()
+        if self.operation == "SUMSQ":
+            values = values.square()
+        return self.coefficient * values.sum(-1)
+
+
 class Split(LayerModule):
     def read(self, layer: Layer) -> None:
         self.copies = len(layer.tops)
@@ -47,4 +91,4 @@ class Silence(LayerModule):
         return []
 
 
-MODULES = [Concat, Flatten, Reshape, Split, Silence]
+MODULES = [Concat, Flatten, Reshape, Slice, Tile, Crop, Reduction, Split, Silence]
