@@ -30,9 +30,12 @@ def require_devices(caffe: Caffe, count: int, gpus: Sequence[int], listed: Seque
 
 
 def must_be_told_cpu(caffe: Caffe, solver: SolverFile, options: Compute) -> bool:
-    """Whether --gpu none contradicts the solver. BVLC's program takes the CPU by default."""
+    """Whether the solver asks for a GPU that is unwanted or absent."""
+    # BVLC's program takes the CPU by default.
     is_stated = solver.spec.HasField("solver_mode") or caffe.dialect.lists_devices
-    return options.wants_cpu and is_stated and choice(solver.spec, "solver_mode") == "GPU"
+    if not is_stated or choice(solver.spec, "solver_mode") == "CPU" or options.names_gpus:
+        return False
+    return options.wants_cpu or not (options.only_plans or caffe.gpus)
 
 
 def launcher(
@@ -71,8 +74,6 @@ def _for_the_fork(
             f"{solver.path} lists {len(listed)} devices; on {count}, Caffe would train "
             f"with a smaller batch. Generate the files with --gpus {count}"
         )
-    if options.gpus is None and choice(solver.spec, "solver_mode") == "GPU" and not caffe.gpus:
-        raise InputError(f"{caffe} finds no GPU. Add --gpu none to train on the CPU")
     require_devices(caffe, count, gpus, listed or range(count))
     if count == 1:
         return [], [f"--gpu={gpu}" for gpu in gpus]

@@ -35,6 +35,8 @@ def train(
     with tempfile.TemporaryDirectory() as scratch:
         task = replace(task, snapshot=_state_for_caffe(run, Path(scratch)))
         on_cpu = commands.must_be_told_cpu(caffe, solver, options)
+        if on_cpu:
+            solver_log.warning(f"Training on the CPU, although {solver.path} asks for a GPU")
         solver = _solver_for_caffe(solver, on_cpu, Path(scratch))
         command = commands.training(caffe, solver, task, gpus, options)
         solver_log.info(f"Training with {caffe}: {shlex.join(command)}")

@@ -51,7 +51,7 @@ def test_a_fork_without_mpi_is_never_run_under_mpirun(cli, workshop, fork):
     assert "separate nets" in cli(
         *TRAIN, write_solver(device_id=[0, 1], solver_mode="CPU"), status=1
     )
-    assert "finds no GPU" in cli(*TRAIN, write_solver(), status=1)
+    assert "Training on the CPU, although" in cli(*TRAIN, write_solver())
 
 
 def test_a_fork_that_hangs_after_finishing_is_ended(cli, workshop, fork, monkeypatch):
@@ -83,10 +83,8 @@ def test_bvlc_takes_its_gpus_as_a_flag_and_refuses_the_forks_files(cli, workshop
 
 @needs_caffe
 def test_caffes_own_reason_is_shown(cli, workshop, model):
-    assert (
-        "Cannot use GPU in CPU-only Caffe"
-        in cli(*TRAIN, write_solver(solver_mode="GPU"), status=1).splitlines()[-1]
-    )
+    solver = write_solver(type='"Lion"')
+    assert "Unknown solver type: Lion" in cli(*TRAIN, solver, status=1).splitlines()[-1]
     edit("deploy.prototxt", "kernel_size: 2", "kernel_size: 2 round_mode: CEIL")
     assert "round_mode" in cli(
         "evaluate", *model, "--data", "val_db", "--engine", "caffe", status=1
@@ -169,10 +167,11 @@ def test_gpus_that_caffe_lacks_or_cannot_join_are_refused_at_once(cli, workshop,
 
 
 @needs_caffe
-def test_gpu_none_overrides_the_solver_without_touching_it(cli, workshop):
+@pytest.mark.parametrize("flags", [(), ("--gpu", "none")])
+def test_a_solver_for_a_gpu_runs_on_the_cpu_and_is_not_touched(cli, workshop, flags):
     solver = write_solver(solver_mode="GPU", snapshot_prefix=None)
     written = Path(solver).read_text()
-    cli(*TRAIN, solver, "--gpu", "none")
+    assert "Training on the CPU, although" in cli(*TRAIN, solver, *flags)
     assert Path("solver_iter_12.caffemodel").exists() and Path(solver).read_text() == written
 
 
