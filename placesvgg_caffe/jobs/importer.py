@@ -20,7 +20,7 @@ from ..net.graph import Graph
 from ..net.matching import match
 from ..net.passes import as_deploy, batch_norm_names, with_batch_norm
 from ..net.text import render_layers
-from ..runtime.errors import InputError, some
+from ..runtime.errors import InputError, first_line, some
 from ..runtime.files import read_json
 from ..runtime.generated import write_generated
 from ..runtime.outputs import Kind, claimed
@@ -57,9 +57,8 @@ def _fetch(source: str) -> tuple[Path, Path]:
         config = hf_hub_download(source, "config.json")
         return Path(hf_hub_download(source, "model.safetensors")), Path(config)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and OSError
-        cause = str(error).strip().splitlines()[0]
         raise InputError(
-            f"{source} is not a file, and Hugging Face did not supply it: {cause}"
+            f"{source} is not a file, and Hugging Face did not supply it: {first_line(error)}"
         ) from None
 
 

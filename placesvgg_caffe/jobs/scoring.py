@@ -102,7 +102,7 @@ class Scoring:
         """N x views x D values of a blob for each batch of N fitted images, with its tag."""
         preparation = self.model.preparation
         views = standard_views(preparation.size, preparation.crop, how.views)
-        nothing = np.empty((0, how.views, self.model.width_of(blob)), np.float32)
+        nothing = np.empty((0, how.views, 1), np.float32)
         started = (
             (self.scorer(blob).start(np.stack(images), views) if images else nothing.copy, tag)
             for images, tag in batches

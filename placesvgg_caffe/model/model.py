@@ -1,6 +1,7 @@
 """A deploy net with its weights and their meaning, as a value. It knows of no engine."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class TrainedModel:
     classes: list[str] | None
     why_no_classifier: str | None
 
-    @property
+    @cached_property
     def class_count(self) -> int:
         return self.width_of(self.scores.blob)
 

@@ -135,6 +135,6 @@ def is_handed_on(layers: Sequence[Layer], index: int) -> bool:
     layer, reader = layers[index : index + 2]
     if len(layer.tops) != 1 or reader.bottoms != layer.tops or layer.loss_weights[0]:
         return False
-    is_overwritten = reader.tops == layer.tops
-    is_read_later = any(layer.tops[0] in later.bottoms for later in layers[index + 2 :])
-    return is_overwritten or not is_read_later
+    if reader.tops == layer.tops:  # it is overwritten
+        return True
+    return not any(layer.tops[0] in later.bottoms for later in layers[index + 2 :])

@@ -19,6 +19,11 @@ class Interrupted(Exception):
         self.signal = signal
 
 
+def first_line(error: object) -> str:
+    """The gist of another library's message."""
+    return str(error).strip().splitlines()[0]
+
+
 def some(items: Sequence[object], most: int = 8) -> str:
     """A comma-separated list that stays short enough for a message."""
     shown = ", ".join(str(item) for item in items[:most])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ...runtime.errors import InputError
+from ...runtime.errors import InputError, first_line
 from .devices import Device, Gpu
 
 _CUDA_12 = "a CUDA 12.6 build of PyTorch 2.14 or earlier (pytorch.org/get-started)"
@@ -22,8 +22,8 @@ class Unusable(InputError):
     """A GPU is there, but PyTorch cannot compute on it."""
 
 
-def _first_line(message: object) -> str:
-    return str(message).strip().splitlines()[0].partition(" (Triggered")[0].rstrip(". ")
+def _cause(message: object) -> str:
+    return first_line(message).partition(" (Triggered")[0].rstrip(". ")
 
 
 def gpu_count() -> int:
@@ -33,7 +33,7 @@ def gpu_count() -> int:
     if is_available:
         return count
     # PyTorch only warns of a driver that it cannot work with, and then finds no GPU.
-    causes = [_first_line(w.message) for w in caught if "CUDA initialization" in str(w.message)]
+    causes = [_cause(w.message) for w in caught if "CUDA initialization" in str(w.message)]
     if count or causes:
         cause = causes[0] if causes else "CUDA does not start"
         raise Unusable(
@@ -82,7 +82,7 @@ def open_gpu(number: int) -> Gpu:
         torch.ones(1, device=gpu.where).sum().item()
     except RuntimeError as error:
         raise Unusable(
-            f"GPU {number} does not compute: {_first_line(error)}. If it is busy, choose another "
+            f"GPU {number} does not compute: {_cause(error)}. If it is busy, choose another "
             f"with --gpu. Otherwise install a PyTorch that is built for it, {_OR_THE_CPU}"
         ) from None
     return gpu

@@ -55,8 +55,7 @@ class Group:
 
     def connect(self, device: Device) -> None:
         """Prepare to exchange tensors that are on this device."""
-        mine = np.array(list(device.identity().encode()), np.uint8)
-        gpus = [identity.tobytes() for identity in self.gather(mine) if identity.size]
+        gpus = [identity for identity in self.gather_text(device.identity()) if identity]
         if gpus and len(set(gpus)) < self.size:
             raise InputError(
                 f"{self.size} ranks need a GPU each, but have {len(set(gpus))} between them. Start "
@@ -91,6 +90,10 @@ class Group:
         padded[: len(flat)] = flat
         parts = self._from_each(padded)
         return [part[: shape.prod()].reshape(shape) for part, shape in zip(parts, shapes)]
+
+    def gather_text(self, text: str) -> list[str]:
+        own = np.array(list(text.encode(errors="backslashreplace")), np.uint8)
+        return [part.tobytes().decode() for part in self.gather(own)]
 
     def _from_each(self, tensor: Tensor) -> list[np.ndarray]:
         parts = [torch.empty_like(tensor) for _ in range(self.size)]

@@ -69,11 +69,11 @@ def as_list(outputs: Tensor | list[Tensor]) -> list[Tensor]:
 
 class _Wiring(NamedTuple):
     name: str
-    bottoms: tuple[str, ...]
-    tops: tuple[str, ...]
-    stopped: tuple[int, ...]  # the bottoms that get no gradient
-    loss_weights: tuple[float, ...]
-    spent: tuple[str, ...]  # the blobs that nothing reads afterwards
+    bottoms: list[str]
+    tops: list[str]
+    stopped: list[int]  # the bottoms that get no gradient
+    loss_weights: list[float]
+    spent: list[str]  # the blobs that nothing reads afterwards
 
 
 class Net(nn.Module):
@@ -91,8 +91,9 @@ class Net(nn.Module):
             stopped = [index for index, flows in enumerate(layer.spec.propagate_down) if not flows]
             spent = {blob for blob in layer.bottoms if last_reader[blob] is layer}
             spent -= {*keep, *layer.tops}
-            parts = (layer.bottoms, layer.tops, stopped, layer.loss_weights, sorted(spent))
-            self._wiring.append(_Wiring(name, *map(tuple, parts)))  # type: ignore[arg-type]
+            self._wiring.append(
+                _Wiring(name, layer.bottoms, layer.tops, stopped, layer.loss_weights, sorted(spent))
+            )
 
     def _free_name(self, name: str) -> str:
         """Caffe allows any name, such as `conv1/7x7`, and the same one twice."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from torch import distributed
 
 from ...runtime import meeting
-from ...runtime.errors import InputError
+from ...runtime.errors import InputError, first_line
 from ...runtime.launchers import Address, Place
 
 _PATIENCE = timedelta(seconds=meeting.PATIENCE)
@@ -74,6 +74,6 @@ def _at_address(address: Address, place: Place) -> distributed.Store:
         )
     except (OSError, RuntimeError) as error:
         raise InputError(
-            f"the ranks cannot meet at {host}, port {address.port}: {str(error).splitlines()[0]}. "
+            f"the ranks cannot meet at {host}, port {address.port}: {first_line(error)}. "
             "Check MASTER_ADDR, or choose another MASTER_PORT"
         ) from None

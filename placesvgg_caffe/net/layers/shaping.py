@@ -5,9 +5,13 @@ from itertools import cycle, pairwise
 from math import prod
 
 from ...formats.schema import Message
-from ..shapes import axis_of, show
+from ..shapes import Shape, axis_of, show
 from ..traits import Traits
 from .record import MANY, Given, LayerType, Setup, require
+
+
+def _with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def concat_axis(settings: Message) -> int:
@@ -20,7 +24,7 @@ def _concat(given: Given) -> Setup:
     rests = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in inputs}
     require(len(rests) == 1, f"cannot join {' and '.join(map(show, inputs))} on axis {axis}")
     length = sum(shape[axis] for shape in inputs)
-    return Setup([(*first[:axis], length, *first[axis + 1 :])])
+    return Setup([_with_length(first, axis, length)])
 
 
 def _flatten(given: Given) -> Setup:
@@ -70,7 +74,7 @@ def _slice(given: Given) -> Setup:
     else:
         require(shape[axis] % count == 0, f"{count} tops do not divide {shape[axis]} evenly")
         lengths = [shape[axis] // count] * count
-    outputs = [(*shape[:axis], length, *shape[axis + 1 :]) for length in lengths]
+    outputs = [_with_length(shape, axis, length) for length in lengths]
     return Setup(outputs, Traits(fixes_batch=axis == 0))
 
 
@@ -78,7 +82,7 @@ def _tile(given: Given) -> Setup:
     shape, tiles = given.inputs[0], given.settings.tiles
     axis = axis_of(given.settings.axis, shape)
     require(tiles > 0, "tiles is missing or zero")
-    return Setup([(*shape[:axis], shape[axis] * tiles, *shape[axis + 1 :])])
+    return Setup([_with_length(shape, axis, shape[axis] * tiles)])
 
 
 def crop_offsets(settings: Message, shape: Sequence[int]) -> dict[int, int]:

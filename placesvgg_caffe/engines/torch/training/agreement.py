@@ -1,7 +1,6 @@
 """What the ranks settle before a training starts."""
 
 import secrets
-import zlib
 
 import numpy as np
 
@@ -9,21 +8,23 @@ from ....data.run_inputs import RunInputs
 from ....model.lineage import SCHEDULE
 from ....net.text import render_layers
 from ....runtime.errors import InputError
+from ....runtime.files import fingerprint
 from ..group import Group
 
 
 def require_one_training(run: RunInputs, group: Group) -> None:
     """Ranks of two jobs can meet by mistake, and machines can see different files."""
+    if group.size == 1:
+        return
     spec, graph = run.solver.spec, run.train.graph
-    settings = [str(getattr(spec, name)) for name in (*SCHEDULE, "iter_size", "momentum")]
+    settings = [getattr(spec, name) for name in (*SCHEDULE, "iter_size", "momentum")]
     layers = render_layers(graph.name, (layer.spec for layer in graph.layers))
-    own = np.array([zlib.crc32(" ".join([*settings, layers]).encode()), run.first_iteration])
-    digests, iterations = np.transpose(group.gather(own))
-    if len(set(digests)) > 1:
+    if len(set(group.gather_text(fingerprint(settings, layers)))) > 1:
         raise InputError(
             "the ranks were given different nets or solvers. If they belong to two jobs, give "
             "each its own MASTER_PORT"
         )
+    iterations = np.concatenate(group.gather(np.array([run.first_iteration])))
     if len(set(iterations)) > 1:
         raise InputError(
             f"the ranks would resume at iterations {min(iterations)} and {max(iterations)}. "

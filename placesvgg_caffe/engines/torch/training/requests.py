@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from ....runtime.errors import InputError
 from ....runtime.signals import SIGNALS
 from ..group import Group
@@ -53,7 +51,6 @@ class Requests:
         return Agreed(stop, snapshots > 0, self._common_failure() if failures else None)
 
     def _common_failure(self) -> Exception:
-        own = str(self._failure or "").encode(errors="backslashreplace")
-        causes = self._group.gather(np.array(list(own), np.uint8))
-        rank = next(rank for rank, cause in enumerate(causes) if cause.size)
-        return self._failure or InputError(f"rank {rank} says: {causes[rank].tobytes().decode()}")
+        causes = self._group.gather_text(str(self._failure or ""))
+        rank = next(rank for rank, cause in enumerate(causes) if cause)
+        return self._failure or InputError(f"rank {rank} says: {causes[rank]}")

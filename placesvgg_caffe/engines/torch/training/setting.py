@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from ....net.graph import Graph
-from ....runtime.errors import InputError
+from ....runtime.errors import InputError, first_line
 from ..devices import DTYPES, Device
 from ..fast import rewrites
 from ..group import Group
@@ -48,5 +48,5 @@ def compiling(setting: Setting) -> Iterator[None]:
     except RuntimeError as error:
         if not (setting.compiles and type(error).__module__.startswith(_COMPILER)):
             raise
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"torch.compile failed: {cause}. Leave out --compile") from None
