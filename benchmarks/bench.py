@@ -114,7 +114,7 @@ def random_weights(graph: Graph) -> Weights:
         blobs = [rng.standard_normal(param.shape, np.float32) for param in layer.params]
         if not layer.traits.multiplies:
             blobs = [
-                np.full_like(blob, 1 if layer.traits.keeps_statistics else 0.5) for blob in blobs
+                np.full_like(blob, 1 if layer.params[0].is_statistic else 0.5) for blob in blobs
             ]
         else:
             blobs[0] *= np.sqrt(2 / blobs[0][0].size) / (1 if weights else 100)

@@ -103,7 +103,7 @@ def random_weights(graph, seed=0, pixels=1.0):
     for item in graph.learned:
         shapes = [param.shape for param in item.params]
         if not item.traits.multiplies:
-            low = 0.8 if item.traits.keeps_statistics else 0.3
+            low = 0.8 if any(param.is_statistic for param in item.params) else 0.3
             blobs = [rng.uniform(low, low + 0.4, shape).astype(np.float32) for shape in shapes]
         else:
             blobs = [rng.random(shape, np.float32) - np.float32(0.5) for shape in shapes]

@@ -47,9 +47,9 @@ class FedNet:
 def open_net(source: NetSource, base: Path) -> FedNet:
     feeds = []
 
-    def data_shape(spec: Message, training: bool) -> Shape:
+    def data_shape(spec: Message, training: bool) -> list[Shape]:
         feeds.append(Feed(spec, base, training))
-        return feeds[-1].shape
+        return [feeds[-1].shape]
 
     graph = build_graph(source.net, source.origin, source.state, data_shape)
     readers = [layer for layer in graph.sources if layer.kind.reads_data]

@@ -15,19 +15,25 @@ _Field = descriptor_pb2.FieldDescriptorProto
 _ENTRY = re.compile(r"(\w+):(\w+)(\[\])?(?:@(\d+))?(?:=(\S+))?")
 
 
-def declare(messages: Mapping[str, str], enums: Mapping[str, str]) -> dict[str, Any]:
-    """The class of each message, by name."""
+def declare(
+    messages: Mapping[str, str], enums: Mapping[str, str], binary: bool = False
+) -> dict[str, Any]:
+    """The class of each message, by name. Classes for `binary` files have only the fields whose
+    numbers are given; the others number all fields by their place."""
     file = descriptor_pb2.FileDescriptorProto(name="placesvgg.proto", syntax="proto2")
     for name, values in enums.items():
         # Each enum gets a message of its own, because several share a value's name.
         enum = file.message_type.add(name=name).enum_type.add(name="Value")
-        for number, value in enumerate(values.split()):
-            enum.value.add(name=value, number=number)
+        for place, entry in enumerate(values.split()):
+            value, _, tag = entry.partition("@")
+            enum.value.add(name=value, number=int(tag) if binary and tag else place)
     for name, entries in messages.items():
         message = file.message_type.add(name=name)
         for place, (field, kind, many, tag, default) in enumerate(_ENTRY.findall(entries), 1):
+            if binary and not tag:
+                continue
             label = _Field.LABEL_REPEATED if many else _Field.LABEL_OPTIONAL
-            added = message.field.add(name=field, number=int(tag or place), label=label)
+            added = message.field.add(name=field, number=int(tag) if binary else place, label=label)
             if kind in enums:
                 added.type, added.type_name = _Field.TYPE_ENUM, f".{kind}.Value"
             elif kind in messages:
@@ -43,7 +49,7 @@ def declare(messages: Mapping[str, str], enums: Mapping[str, str]) -> dict[str, 
     }
 
 
-_BINARY = declare(BINARY, {})
+_BINARY = declare(BINARY, {}, binary=True)
 Blob = _BINARY["Blob"]
 Datum = _BINARY["Datum"]
 

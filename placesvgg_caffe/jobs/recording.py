@@ -56,7 +56,7 @@ def lineage_of(
 ) -> Lineage:
     """The line that this training follows, from iteration 0."""
     solver, spec = run.solver, run.solver.spec
-    layers = [_essentials(x) for x in run.train.graph.layers if not x.traits.only_reports]
+    layers = [_essentials(x) for x in run.train.graph.layers if not x.kind.only_reports]
     feeds = [_content(feed) for _, feed in run.train.feeds]
     setup = fingerprint(layers, feeds, _update_rule(solver), solver.replicas(processes), engine)
     schedule = {name: getattr(spec, name) for name in SCHEDULE}

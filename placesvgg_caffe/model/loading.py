@@ -52,8 +52,14 @@ def _deploy_graph(net: Message, deploy: Path) -> Graph:
 
 
 def _require_statistics(graph: Graph, weights: Weights, path: Path) -> None:
-    gatherers = [layer.name for layer in graph.learned if layer.traits.keeps_statistics]
-    if empty := [name for name in gatherers if not weights[name][-1].any()]:
+    # The last one is a variance or a count of batches, and so never zero once it is gathered.
+    last = {
+        layer.name: blob
+        for layer in graph.learned
+        for param, blob in zip(layer.params, weights[layer.name])
+        if param.is_statistic
+    }
+    if empty := [name for name, blob in last.items() if not blob.any()]:
         raise InputError(
             f"{path} has no stored statistics in {some(empty)}, without which a BatchNorm layer "
             "cannot score an image by itself. Train it for a few iterations"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import prod
 
 from ..formats.schema import Message, choice
-from ..runtime.errors import InputError, some
+from ..runtime.errors import InputError, Unsupported, some
 from . import messages
 from .graph import Graph, Layer, Param
 from .layers import type_of
@@ -13,11 +13,11 @@ from .shapes import Shape, show
 
 BLOB_LIMIT = 2**31 - 1  # values in one blob, as in Caffe
 
-# Given a data layer and whether it trains, the C x H x W of what it emits.
-DataShape = Callable[[Message, bool], Shape]
+# Given a data layer and whether it trains, the shapes of one record. An image's label has none.
+DataShape = Callable[[Message, bool], list[Shape]]
 
 
-def _no_data(spec: Message, training: bool) -> Shape:
+def _no_data(spec: Message, training: bool) -> list[Shape]:
     raise InputError("this is a training net; a deploy net, with an input, is needed here")
 
 
@@ -107,8 +107,8 @@ def build_layer(
     kind = type_of(spec)
     fewest, most = kind.bottoms
     if not fewest <= len(inputs) <= most:
-        raise InputError(f"{kind.name} cannot take {len(inputs)} bottoms")
-    given = [data_shape(spec, training)] if kind.reads_data else inputs
+        raise Unsupported(f"{kind.name} with {len(inputs)} bottoms")
+    given = data_shape(spec, training) if kind.reads_data else inputs
     setup = kind.set_up(Given(spec, kind.settings_of(spec), given, training))
     tops = list(spec.top)
     if kind.is_loss and not tops:
@@ -127,12 +127,13 @@ def build_layer(
         loss_weights=list(spec.loss_weight) or [float(kind.is_loss)] * len(tops),
         training=training,
         window=setup.window,
+        in_stock=setup.in_stock,
     )
 
 
 def _require_fit(spec: Message, tops: list[str], setup: Setup) -> None:
     if len(tops) != len(setup.outputs):
-        raise InputError(f"it has {len(tops)} tops; {len(setup.outputs)} expected")
+        raise Unsupported(f"{spec.type} with {len(tops)} tops instead of {len(setup.outputs)}")
     for shape in [*setup.outputs, *(blob.shape for blob in setup.blobs)]:
         if min(shape, default=1) < 1 or prod(shape) > BLOB_LIMIT:
             raise InputError(f"a blob must hold 1 to {BLOB_LIMIT:,} values, not {show(shape)}")
@@ -149,6 +150,7 @@ def _params(spec: Message, setup: Setup) -> list[Param]:
         stated = spec.param[index] if index < len(spec.param) else messages.Param()
         key = stated.name or f"{spec.name}[{index}]"
         filler = messages.Filler(**blob.filler) if isinstance(blob.filler, dict) else blob.filler
-        lr_mult = 0.0 if setup.traits.keeps_statistics else stated.lr_mult
-        params.append(Param(key, blob.role, blob.shape, filler, lr_mult, stated.decay_mult))
+        fixed = 0.0 if blob.is_statistic else blob.multiplier
+        rate, decay = (stated.lr_mult, stated.decay_mult) if fixed is None else (fixed, fixed)
+        params.append(Param(key, blob.role, blob.shape, filler, rate, decay, blob.is_statistic))
     return params

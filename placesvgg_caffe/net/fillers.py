@@ -1,14 +1,15 @@
 """Initial values for parameters, drawn as Caffe's fillers draw them."""
 
-from math import prod, sqrt
+from math import ceil, prod, sqrt
 
 import numpy as np
 
-from ..formats.schema import choice
+from ..formats.schema import Message, choice
 from ..runtime.errors import InputError
-from .graph import Layer, Param
+from .graph import Layer
+from .shapes import Shape, show
 
-TYPES = ("constant", "gaussian", "uniform", "xavier", "msra")
+TYPES = ("constant", "gaussian", "uniform", "xavier", "msra", "positive_unitball", "bilinear")
 
 
 def lacks_filler(layer: Layer) -> bool:
@@ -18,37 +19,56 @@ def lacks_filler(layer: Layer) -> bool:
     return layer.traits.multiplies and not named
 
 
-def moments(param: Param) -> tuple[float, float]:
-    """The mean and the standard deviation of the parameter's filler."""
-    filler = param.filler
-    if filler.type not in TYPES or filler.sparse >= 0:
-        kind = filler.type if filler.sparse < 0 else "sparse"
-        raise InputError(f"{param.key}: no {kind} filler; supported: {', '.join(TYPES)}")
+def moments(filler: Message, shape: Shape) -> tuple[float, float]:
+    """The mean and the standard deviation of what a filler draws, before any is made sparse."""
+    outputs, inputs = (*shape, 1, 1)[:2]
+    fan_in, fan_out = prod(shape) / outputs, prod(shape) / inputs
     if filler.type == "constant":
         return filler.value, 0.0
     if filler.type == "gaussian":
         return filler.mean, filler.std
     if filler.type == "uniform":
         return (filler.min + filler.max) / 2, (filler.max - filler.min) / sqrt(12)
-    outputs, inputs = (*param.shape, 1, 1)[:2]
-    fan_in, fan_out = prod(param.shape) / outputs, prod(param.shape) / inputs
+    if filler.type == "positive_unitball":
+        return 1 / fan_in, 1 / fan_in / sqrt(3)
+    if filler.type == "bilinear":
+        kernel = _bilinear(shape)
+        return float(kernel.mean()), float(kernel.std())
     fans = {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}
     gain = 2 if filler.type == "msra" else 1
     return 0.0, sqrt(gain / fans[choice(filler, "variance_norm")])
 
 
-def fill(param: Param, rng: np.random.Generator) -> np.ndarray:
-    mean, deviation = moments(param)
-    values = np.empty(param.shape, np.float32)
-    if not deviation:
+def _bilinear(shape: Shape) -> np.ndarray:
+    if len(shape) != 4 or shape[2] != shape[3]:
+        raise InputError(f"the bilinear filler needs square kernels, not {show(shape)}")
+    factor = ceil(shape[3] / 2)
+    centre = (2 * factor - 1 - factor % 2) / (2 * factor)
+    ramp = 1 - np.abs(np.arange(shape[3]) / factor - centre)
+    return np.outer(ramp, ramp)
+
+
+def fill(filler: Message, shape: Shape, rng: np.random.Generator) -> np.ndarray:
+    if filler.type not in TYPES:
+        raise InputError(f"there is no {filler.type} filler. There are: {', '.join(TYPES)}")
+    mean, deviation = moments(filler, shape)
+    values = np.empty(shape, np.float32)
+    if filler.type == "bilinear":
+        values[...] = _bilinear(shape)
+    elif filler.type == "positive_unitball":
+        rng.random(dtype=np.float32, out=values)
+        values /= values.sum(tuple(range(1, len(shape))), keepdims=True)
+    elif not deviation:
         values.fill(mean)
-        return values
-    if param.filler.type in ("uniform", "xavier"):
+    elif filler.type in ("uniform", "xavier"):
         rng.random(dtype=np.float32, out=values)
         values -= 0.5
-        deviation *= sqrt(12)
+        values *= deviation * sqrt(12)
+        values += mean
     else:
         rng.standard_normal(dtype=np.float32, out=values)
-    values *= deviation
-    values += mean
+        values *= deviation
+        values += mean
+    if filler.sparse >= 0:  # the outputs that each input reaches, on average
+        values *= rng.random(shape, np.float32) < filler.sparse / (*shape, 1)[0]
     return values

@@ -6,7 +6,7 @@ from math import prod
 
 from ..formats.schema import Message
 from ..runtime.errors import InputError, some
-from .layers.record import LayerType
+from .layers.record import InStock, LayerType
 from .shapes import Shape, show
 from .traits import Traits
 from .window import Window
@@ -20,6 +20,7 @@ class Param:
     filler: Message
     lr_mult: float
     decay_mult: float
+    is_statistic: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Layer:
     loss_weights: list[float]
     training: bool
     window: Window | None
+    in_stock: InStock | None
 
     @property
     def settings(self) -> Message:
@@ -44,6 +46,11 @@ class Layer:
     @property
     def convolves(self) -> bool:
         return self.traits.multiplies and self.window is not None
+
+    @property
+    def groups(self) -> int:
+        """Of a layer that convolves."""
+        return self.inputs[0][1] // self.params[0].shape[1]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def fits(blob: np.ndarray, shape: Shape) -> bool:
 
 
 def fit_layer(layer: Layer, blobs: list[np.ndarray], origin: str) -> list[np.ndarray]:
-    shapes = [param.shape for param in layer.params]
+    shapes, blobs = [param.shape for param in layer.params], layer.kind.arrange(blobs)
     if len(blobs) != len(shapes) or not all(map(fits, blobs, shapes)):
         found, needed = (", ".join(map(show, s)) for s in ([b.shape for b in blobs], shapes))
         raise InputError(
@@ -76,5 +76,7 @@ def initialise(graph: Graph, given: Weights, seed: int) -> Weights:
         for layer in graph.learned
         for param, blob in zip(layer.params, given.get(layer.name, []))
     }
-    values |= {param.key: fill(param, rng) for param in graph.params if param.key not in values}
+    for param in graph.params:
+        if param.key not in values:
+            values[param.key] = fill(param.filler, param.shape, rng)
     return {layer.name: [values[param.key] for param in layer.params] for layer in graph.learned}

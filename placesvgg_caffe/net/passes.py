@@ -30,6 +30,11 @@ def as_deploy(graph: Graph) -> Message:
     return net
 
 
+def rename_blob(net: Message, old: str, new: str) -> None:
+    for names in (net.input, *(side for layer in net.layer for side in (layer.bottom, layer.top))):
+        names[:] = [new if name == old else name for name in names]
+
+
 def batch_norm_names(layer: str) -> tuple[str, str]:
     return f"{layer}_bn", f"{layer}_scale"
 

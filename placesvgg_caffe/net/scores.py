@@ -26,6 +26,7 @@ def is_vector(shape: Shape) -> bool:
 
 def find_scores(graph: Graph) -> Scores:
     """The probabilities of the deepest head. A net without a softmax gives its deepest output."""
+    graph = _without_reports(graph)
     probabilities = _probabilities(graph)
     shapes = graph.shapes
     vectors = [blob for blob in shapes if is_vector(shapes[blob])]
@@ -42,6 +43,18 @@ def find_scores(graph: Graph) -> Scores:
 
     blob = max(candidates, key=rank)
     return Scores(blob, probabilities[blob].total if blob in probabilities else None)
+
+
+def _without_reports(graph: Graph) -> Graph:
+    """Without the layers that turn scores into an answer, such as ArgMax, and all that follow."""
+    answers: set[str] = set()
+    layers = []
+    for layer in graph.layers:
+        if layer.kind.only_reports or answers & set(layer.bottoms):
+            answers.update(layer.tops)
+        else:
+            layers.append(layer)
+    return replace(graph, layers=layers)
 
 
 def _probabilities(graph: Graph) -> dict[str, _Probabilities]:

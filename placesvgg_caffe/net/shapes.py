@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..runtime.errors import InputError
+from ..runtime.errors import InputError, Unsupported
 
 Shape = tuple[int, ...]
 
@@ -20,5 +20,5 @@ def axis_of(axis: int, shape: Sequence[int]) -> int:
 def image_size(shape: Shape) -> Shape:
     """The height and the width."""
     if len(shape) != 4:
-        raise InputError(f"needs an N x C x H x W input, not {show(shape)}")
+        raise Unsupported(f"a window on {len(shape)} axes instead of N x C x H x W")
     return shape[2:]

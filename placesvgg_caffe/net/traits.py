@@ -34,9 +34,10 @@ class Traits:
 
     # What it does to values.
     rearranges: bool = False  # in testing, it passes every value on unchanged
-    pools: Literal["max", "average"] | None = None
+    pools: Literal["max", "average", "stochastic"] | None = None
     rectifies: bool = False  # max(x, 0), exactly
     keeps_positives: bool = False
+    flat_at_zero: bool = False  # an input of zeros gets no gradient
     mixture: Mixture | None = None
     channel_map: ChannelMap | None = None
     squashes: Literal["together", "each"] | None = None  # into probabilities
@@ -45,12 +46,9 @@ class Traits:
     gain: float = 1.0
     normalises: bool = False
 
-    # Its blobs are gathered in the forward pass and never learned. The last one counts batches.
-    keeps_statistics: bool = False
     fixes_batch: bool = False  # it works for one number of images only
 
     labels: Labels | None = None
-    only_reports: bool = False  # it has no effect on training
 
     @property
     def multiplies(self) -> bool:

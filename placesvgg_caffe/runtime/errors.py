@@ -7,6 +7,10 @@ class InputError(Exception):
     """A file, flag or installation is at fault. The message names it and the cause."""
 
 
+class Unsupported(InputError):
+    """Nothing is wrong with it, and some Caffe may run it. The message names the thing alone."""
+
+
 class Busy(InputError):
     """Another process is writing there."""
 

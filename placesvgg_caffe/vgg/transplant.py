@@ -34,13 +34,13 @@ class Row:
     origin: str  # "copied", "identity" or "fresh (<filler>)"
 
 
-def _data_shape(spec: Message, training: bool) -> Shape:
+def _data_shape(spec: Message, training: bool) -> list[Shape]:
     """A crop's size is enough, so the database need not exist yet."""
     if crop := spec.transform_param.crop_size:
-        return (1 if spec.transform_param.force_gray else 3, crop, crop)
+        return [(1 if spec.transform_param.force_gray else 3, crop, crop)]
     from ..data.feed import Feed
 
-    return Feed(spec, Path(), training).shape
+    return [Feed(spec, Path(), training).shape]
 
 
 def _is_transplant(path: Path) -> bool:

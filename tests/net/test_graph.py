@@ -115,6 +115,8 @@ def test_rules_choose_layers(rules, kept):
         ("std: 5", 0, 0),
         ('type: "gaussian" mean: 2 std: 0.5', 2, 0.5),
         ('type: "uniform" min: 1 max: 3', 2, 12**-0.5 * 2),
+        ('type: "gaussian" sparse: 100', 0, 0.5),
+        ('type: "positive_unitball"', 1 / 256, 3**-0.5 / 256),
         ('type: "xavier" std: 9', 0, 256**-0.5),
         ('type: "msra" variance_norm: FAN_OUT', 0, (2 / 400) ** 0.5),
         ('type: "msra" variance_norm: AVERAGE', 0, (2 / 328) ** 0.5),
@@ -122,10 +124,8 @@ def test_rules_choose_layers(rules, kept):
 )
 def test_fillers(filler, mean, deviation):
     settings = f"inner_product_param {{ num_output: 400 weight_filler {{ {filler} }} }}"
-    values = fill(
-        graph_of(IMAGE + layer("InnerProduct", "x", "data", extra=settings)).params[0],
-        np.random.default_rng(0),
-    )
+    weight = graph_of(IMAGE + layer("InnerProduct", "x", "data", extra=settings)).params[0]
+    values = fill(weight.filler, weight.shape, np.random.default_rng(0))
     assert values.mean() == pytest.approx(mean, abs=deviation / 50)
     assert values.std() == pytest.approx(deviation, rel=0.02)
 

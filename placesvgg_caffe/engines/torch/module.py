@@ -27,8 +27,9 @@ def tensors_of(graph: Graph, weights: Weights, device: torch.device) -> Tensors:
     for layer in graph.learned:
         for param, blob in zip(layer.params, weights[layer.name]):
             tensor = torch.from_numpy(blob).to(device)
-            is_buffer = layer.traits.keeps_statistics
-            by_key[param.key] = tensor if is_buffer else nn.Parameter(tensor, requires_grad=False)
+            by_key[param.key] = (
+                tensor if param.is_statistic else nn.Parameter(tensor, requires_grad=False)
+            )
     return {layer.name: [by_key[param.key] for param in layer.params] for layer in graph.learned}
 
 

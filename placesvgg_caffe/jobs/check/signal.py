@@ -36,5 +36,6 @@ def _gain(layer: Layer, given: Weights) -> float:
         sample = values[:: len(values) // _SAMPLE + 1]
         size = float(np.sqrt(np.mean(np.square(sample))))
     else:
-        size = float(np.hypot(*moments(layer.params[0])))
+        weight = layer.params[0]
+        size = float(np.hypot(*moments(weight.filler, weight.shape)))
     return size * sqrt(layer.traits.fan_in)

@@ -2,10 +2,10 @@
 
 from ...formats.schema import Message
 from ...runtime.errors import InputError
-from . import activations, losses, normalising, pooling, shaping, sources, weighted
+from . import activations, batch_norms, losses, normalising, pooling, shaping, sources, weighted
 from .record import LayerType
 
-_FAMILIES = (sources, weighted, pooling, activations, normalising, shaping, losses)
+_FAMILIES = (sources, weighted, pooling, activations, batch_norms, normalising, shaping, losses)
 TYPES = {kind.name: kind for family in _FAMILIES for kind in family.TYPES}
 
 

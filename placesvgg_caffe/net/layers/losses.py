@@ -1,4 +1,4 @@
-"""Losses, and Accuracy."""
+"""Losses, and the layers that only report on scores."""
 
 from math import prod
 
@@ -29,7 +29,7 @@ def _against_values(given: Given) -> Setup:
     return Setup([()])
 
 
-def _hinge_loss(given: Given) -> Setup:
+def _on_rows(given: Given) -> Setup:
     scores, labels = given.inputs
     axis = axis_of(1, scores)
     require(
@@ -43,21 +43,47 @@ def _accuracy(given: Given) -> Setup:
     labels = _labels(given, given.settings.axis, given.settings)
     top_k, classes = given.settings.top_k, given.inputs[0][labels.axis]
     require(1 <= top_k <= classes, f"top_k is {top_k}, but there are {classes} classes")
-    return Setup([()], Traits(labels=labels, only_reports=True))
+    by_class = [(classes,)] if len(given.spec.top) > 1 else []
+    return Setup([(), *by_class], Traits(labels=labels))
+
+
+def _arg_max(given: Given) -> Setup:
+    settings, shape = given.settings, given.inputs[0]
+    if settings.HasField("axis"):
+        axis = axis_of(settings.axis, shape)
+        values, output = shape[axis], (*shape[:axis], settings.top_k, *shape[axis + 1 :])
+    else:
+        rows = 2 if settings.out_max_val else 1
+        values, output = prod(shape[1:]), (shape[0], rows, settings.top_k, *[1] * (len(shape) - 3))
+    require(1 <= settings.top_k <= values, f"top_k is {settings.top_k}, of {values} values")
+    return Setup([output])
 
 
 TYPES = [
-    LayerType("SoftmaxWithLoss", _softmax_loss, "loss_param", bottoms=(2, 2), is_loss=True),
+    LayerType(
+        "SoftmaxWithLoss",
+        _softmax_loss,
+        "loss_param",
+        bottoms=(2, 2),
+        is_loss=True,
+        applies="Softmax",
+    ),
+    LayerType("MultinomialLogisticLoss", _on_rows, bottoms=(2, 2), is_loss=True),
     LayerType("EuclideanLoss", _against_values, bottoms=(2, 2), is_loss=True),
     LayerType(
-        "SigmoidCrossEntropyLoss", _against_values, "loss_param", bottoms=(2, 2), is_loss=True
+        "SigmoidCrossEntropyLoss",
+        _against_values,
+        "loss_param",
+        bottoms=(2, 2),
+        is_loss=True,
+        applies="Sigmoid",
     ),
     LayerType(
         "HingeLoss",
-        _hinge_loss,
+        _on_rows,
         "hinge_loss_param",
-        "norm:HingeNorm=L1",
-        enums={"HingeNorm": "L1 L2"},
+        "norm:HingeNorm@1=L1",
+        enums={"HingeNorm": "L1@1 L2@2"},
         bottoms=(2, 2),
         is_loss=True,
     ),
@@ -65,7 +91,15 @@ TYPES = [
         "Accuracy",
         _accuracy,
         "accuracy_param",
-        "top_k:uint32=1 axis:int32=1 ignore_label:int32",
+        "top_k:uint32@1=1 axis:int32@2=1 ignore_label:int32@3",
         bottoms=(2, 2),
+        only_reports=True,
+    ),
+    LayerType(
+        "ArgMax",
+        _arg_max,
+        "argmax_param",
+        "out_max_val:bool@1 top_k:uint32@2=1 axis:int32@3",
+        only_reports=True,
     ),
 ]

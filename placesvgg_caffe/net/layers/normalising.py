@@ -1,11 +1,14 @@
-"""Layers that normalise, and the Scale and Bias that follow a BatchNorm."""
+"""Layers that normalise each image by itself, and the Scale and Bias that follow a BatchNorm."""
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
+from ...formats.schema import Message
 from ..shapes import Shape, axis_of, image_size
 from ..traits import Traits
+from . import in_stock
 from .record import Blob, Given, LayerType, Setup, require
 
 
@@ -13,31 +16,6 @@ def _lrn(given: Given) -> Setup:
     require(given.settings.local_size % 2, "local_size must be odd")
     image_size(given.inputs[0])
     return Setup(given.inputs)
-
-
-def stored_statistics(means: Any, variances: Any, count: Any) -> tuple[Any, Any]:
-    """BatchNorm's mean and variance. Its blobs, here arrays or tensors, are their weighted sums
-    and the total weight. Both are zero until a batch has been seen."""
-    is_empty = count == 0
-    share = ~is_empty / (count + is_empty)
-    return means * share, variances * share
-
-
-def _standardising(eps: float, blobs: Sequence[Any]) -> tuple[Any, Any]:
-    mean, variance = stored_statistics(*blobs)
-    factor = (variance + eps) ** -0.5
-    return factor, -mean * factor
-
-
-def _batch_norm(given: Given) -> Setup:
-    settings, shape = given.settings, given.inputs[0]
-    channels = (shape[axis_of(1, shape)],)
-    blobs = [Blob("means", channels, {}), Blob("variances", channels, {}), Blob("count", (1,), {})]
-    is_told = settings.HasField("use_global_stats")
-    uses_stored = settings.use_global_stats if is_told else not given.training
-    channel_map = partial(_standardising, settings.eps) if uses_stored else None
-    traits = Traits(normalises=True, keeps_statistics=True, channel_map=channel_map)
-    return Setup(given.inputs, traits, blobs)
 
 
 def _scaling(blobs: Sequence[Any]) -> tuple[Any, Any]:
@@ -89,32 +67,59 @@ def _mvn(given: Given) -> Setup:
     return Setup(given.inputs, Traits(normalises=given.settings.normalize_variance))
 
 
+def unit_length_of(spec: Message, shape: Shape) -> tuple[bool, float]:
+    """Whether Normalize takes each pixel by itself, and its epsilon. With a norm_param it is SSD's
+    layer, and without one that of the face recognition forks, which has no scale."""
+    if not spec.HasField("norm_param"):
+        return prod(shape[2:]) > 1, 1e-6
+    return prod(shape[2:]) > 1 and not spec.norm_param.across_spatial, spec.norm_param.eps
+
+
+def _normalize(given: Given) -> Setup:
+    settings, shape = given.settings, given.inputs[0]
+    channels, blobs = shape[axis_of(1, shape)], []
+    if given.spec.HasField("norm_param"):
+        filler = settings.scale_filler if settings.HasField("scale_filler") else {"value": 1}
+        blobs.append(Blob("weight", () if settings.channel_shared else (channels,), filler))
+    rewrite = partial(in_stock.unit_length, shape, *unit_length_of(given.spec, shape))
+    return Setup(given.inputs, Traits(normalises=True), blobs, in_stock=rewrite)
+
+
+def _as_in_ssd(settings: Message, blobs: Sequence[Any]) -> None:
+    settings.SetInParent()
+
+
+_OPERAND = "axis:int32@1=1 num_axes:int32@2=1 filler:Filler@3"
+
 TYPES = [
     LayerType(
         "LRN",
         _lrn,
         "lrn_param",
-        """local_size:uint32=5 alpha:float=1 beta:float=0.75 k:float=1 norm_region:Region
-        engine:Engine""",
+        """local_size:uint32@1=5 alpha:float@2=1 beta:float@3=0.75 k:float@5=1 norm_region:Region@4
+        engine:Engine@6""",
         enums={"Region": "ACROSS_CHANNELS WITHIN_CHANNEL"},
-    ),
-    LayerType(
-        "BatchNorm",
-        _batch_norm,
-        "batch_norm_param",
-        "use_global_stats:bool moving_average_fraction:float=0.999 eps:float=1e-5",
     ),
     LayerType(
         "Scale",
         _scale,
         "scale_param",
-        "axis:int32=1 num_axes:int32=1 filler:Filler bias_term:bool bias_filler:Filler",
+        f"{_OPERAND} bias_term:bool@4 bias_filler:Filler@5",
         bottoms=(1, 2),
     ),
+    LayerType("Bias", _bias, "bias_param", _OPERAND, bottoms=(1, 2)),
     LayerType(
-        "Bias", _bias, "bias_param", "axis:int32=1 num_axes:int32=1 filler:Filler", bottoms=(1, 2)
+        "MVN",
+        _mvn,
+        "mvn_param",
+        "normalize_variance:bool@1=true across_channels:bool@2 eps:float@3=1e-9",
     ),
     LayerType(
-        "MVN", _mvn, "mvn_param", "normalize_variance:bool=true across_channels:bool eps:float=1e-9"
+        "Normalize",
+        _normalize,
+        "norm_param",
+        """across_spatial:bool@1=true scale_filler:Filler@2 channel_shared:bool@3=true
+        eps:float@4=1e-10""",
+        adapt=_as_in_ssd,
     ),
 ]

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ...formats.schema import Message
-from ...runtime.errors import InputError
+from ...runtime.errors import InputError, Unsupported
 from ..shapes import Shape
 from ..traits import Traits
 from ..window import Window
 
 MANY = 1 << 30
+
+Source = Literal["caller", "filler", "database", "list", "tables"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Given:
 
     spec: Message
     settings: Message  # the type's own block of the spec, such as convolution_param
-    inputs: list[Shape]  # for a data layer, the C x H x W of its images
+    inputs: list[Shape]  # for a data layer, the shapes of one record
     training: bool
 
 
@@ -30,6 +32,25 @@ class Blob:
     role: str  # its name in the PyTorch module
     shape: Shape
     filler: Message  # a Filler, or its fields as a dict
+    is_statistic: bool = False  # gathered in the forward pass, and never learned
+    multiplier: float | None = None  # of its rate and its decay, whatever `param` says
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the stock layers that together stand for a fork's layer. The last gives its top."""
+
+    name: str  # that of its top too. One part has none, and takes the layer's name
+    type: str
+    bottoms: Sequence[int | str]  # the layer's own by position, or earlier parts' tops
+    settings: Message = None  # or its fields as a dict
+    blobs: Sequence[Any] = ()
+    param: Sequence[Message] = ()
+    tops: Sequence[str] = ()  # if it has several
+
+
+# Given a layer's blobs, the layers of Caffe 1.0 that compute the same in the TEST phase.
+InStock = Callable[[Sequence[Any]], list[Part]]
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,7 @@ class Setup:
     traits: Traits = Traits()
     blobs: Sequence[Blob] = ()
     window: Window | None = None
+    in_stock: InStock | None = None  # None if Caffe 1.0 has it as it is
 
 
 @dataclass(frozen=True)
@@ -48,12 +70,19 @@ class LayerType:
     fields: str = ""  # of that block, as in formats/fields.py; none if it is declared elsewhere
     enums: Mapping[str, str] = field(default_factory=dict)
     bottoms: tuple[int, int] = (1, 1)  # the fewest and the most
-    source: Literal["caller", "database", "list"] | None = None  # where its tops come from
+    source: Source | None = None  # where its tops come from
     is_loss: bool = False
+    applies: str | None = None  # the layer type that a loss first puts its scores through
+    only_reports: bool = False  # on scores; it has no effect on training
+    copies: bool = False  # its tops are its bottom
+    # For a type that forks store in different ways: edits the settings to suit a file's blobs.
+    adapt: Callable[[Message, Sequence[Any]], None] | None = None
+    # And gives those blobs in the order and shapes of its set-up.
+    arrange: Callable[[list[Any]], list[Any]] = list
 
     @property
     def reads_data(self) -> bool:
-        return self.source not in (None, "caller")
+        return self.source in ("database", "list", "tables")
 
     def settings_of(self, spec: Message) -> Message:
         return getattr(spec, self.block) if self.block else None
@@ -62,6 +91,11 @@ class LayerType:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def support(condition: object, what: str) -> None:
+    if not condition:
+        raise Unsupported(what)
 
 
 def elementwise(given: Given) -> Setup:

@@ -1,12 +1,14 @@
 """Layers that move or sum values."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle, pairwise
 from math import prod
 
 from ...formats.schema import Message
-from ..shapes import Shape, axis_of, show
+from ..shapes import Shape, axis_of, image_size, show
 from ..traits import Traits
+from . import in_stock
 from .record import MANY, Given, LayerType, Setup, require
 
 
@@ -111,6 +113,13 @@ def _reduction(given: Given) -> Setup:
     return Setup([shape[: axis_of(given.settings.axis, shape)]])
 
 
+def _shuffle_channel(given: Given) -> Setup:
+    shape, groups = given.inputs[0], given.settings.group
+    image_size(shape)
+    require(groups and shape[1] % groups == 0, f"group {groups} must divide {shape[1]} channels")
+    return Setup([shape], in_stock=partial(in_stock.shuffle, shape, groups))
+
+
 def _split(given: Given) -> Setup:
     return Setup(given.inputs * len(given.spec.top), Traits(rearranges=True))
 
@@ -121,22 +130,25 @@ def _silence(given: Given) -> Setup:
 
 TYPES = [
     LayerType(
-        "Concat", _concat, "concat_param", "axis:int32=1 concat_dim:uint32=1", bottoms=(1, MANY)
+        "Concat", _concat, "concat_param", "axis:int32@2=1 concat_dim:uint32@1=1", bottoms=(1, MANY)
     ),
-    LayerType("Flatten", _flatten, "flatten_param", "axis:int32=1 end_axis:int32=-1"),
-    LayerType("Reshape", _reshape, "reshape_param", "shape:Shape axis:int32 num_axes:int32=-1"),
+    LayerType("Flatten", _flatten, "flatten_param", "axis:int32@1=1 end_axis:int32@2=-1"),
     LayerType(
-        "Slice", _slice, "slice_param", "axis:int32=1 slice_point:uint32[] slice_dim:uint32=1"
+        "Reshape", _reshape, "reshape_param", "shape:Shape@1 axis:int32@2 num_axes:int32@3=-1"
     ),
-    LayerType("Tile", _tile, "tile_param", "axis:int32=1 tiles:int32"),
-    LayerType("Crop", _crop, "crop_param", "axis:int32=2 offset:uint32[]", bottoms=(2, 2)),
+    LayerType(
+        "Slice", _slice, "slice_param", "axis:int32@3=1 slice_point:uint32[]@2 slice_dim:uint32@1=1"
+    ),
+    LayerType("Tile", _tile, "tile_param", "axis:int32@1=1 tiles:int32@2"),
+    LayerType("Crop", _crop, "crop_param", "axis:int32@1=2 offset:uint32[]@2", bottoms=(2, 2)),
     LayerType(
         "Reduction",
         _reduction,
         "reduction_param",
-        "operation:Reducing=SUM axis:int32 coeff:float=1",
-        enums={"Reducing": "SUM ASUM SUMSQ MEAN"},
+        "operation:Reducing@1=SUM axis:int32@2 coeff:float@3=1",
+        enums={"Reducing": "SUM@1 ASUM@2 SUMSQ@3 MEAN@4"},
     ),
-    LayerType("Split", _split),
+    LayerType("ShuffleChannel", _shuffle_channel, "shuffle_channel_param", "group:uint32@1=1"),
+    LayerType("Split", _split, copies=True),
     LayerType("Silence", _silence, bottoms=(1, MANY)),
 ]

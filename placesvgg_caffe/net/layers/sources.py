@@ -1,33 +1,62 @@
 """The layers that a net's blobs start from."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from .record import Given, LayerType, Setup, require
 
-_OLD_TRANSFORM = "scale:float=1 mean_file:string crop_size:uint32 mirror:bool"
+_OLD_TRANSFORM = "scale:float@2=1 mean_file:string@3 crop_size:uint32@5 mirror:bool@6"
+
+
+def for_each_top(values: Sequence[Any], tops: int, name: str) -> list[Any]:
+    require(len(values) in (1, tops), f"give {name} once, or once for each of its {tops} tops")
+    return list(values) * (tops // len(values))
 
 
 def _input(given: Given) -> Setup:
     shapes = [tuple(shape.dim) for shape in given.settings.shape]
-    if len(shapes) == 1:
-        shapes *= len(given.spec.top)
-    return Setup(shapes)
+    return Setup(for_each_top(shapes, len(given.spec.top), "shape"))
+
+
+def _dummy(given: Given) -> Setup:
+    settings, tops = given.settings, len(given.spec.top)
+    for_each_top(settings.data_filler or [None], tops, "data_filler")
+    if not settings.num:
+        return _input(given)
+    names = ("num", "channels", "height", "width")
+    return Setup(list(zip(*(for_each_top(getattr(settings, n), tops, n) for n in names))))
+
+
+def _batch(given: Given) -> int:
+    require(given.settings.batch_size, "batch_size is missing or zero")
+    return given.settings.batch_size
 
 
 def _images_and_labels(given: Given) -> Setup:
-    batch = given.settings.batch_size
-    require(batch, "batch_size is missing or zero")
+    batch = _batch(given)
     images = (batch, *given.inputs[0])
     has_labels = len(given.spec.top) > 1
     return Setup([images, (batch,)] if has_labels else [images])
 
 
+def _memory(given: Given) -> Setup:
+    settings, batch = given.settings, _batch(given)
+    images = (batch, settings.channels, settings.height, settings.width)
+    return Setup([images, (batch,)][: len(given.spec.top)])
+
+
+def _rows(given: Given) -> Setup:
+    return Setup([(_batch(given), *row) for row in given.inputs])
+
+
 TYPES = [
-    LayerType("Input", _input, "input_param", "shape:Shape[]", bottoms=(0, 0), source="caller"),
+    LayerType("Input", _input, "input_param", "shape:Shape[]@1", bottoms=(0, 0), source="caller"),
     LayerType(
         "Data",
         _images_and_labels,
         "data_param",
-        f"""source:string backend:Backend batch_size:uint32 shuffle:bool rand_skip:uint32
-        prefetch:uint32 force_encoded_color:bool {_OLD_TRANSFORM}""",
+        f"""source:string@1 backend:Backend@8 batch_size:uint32@4 shuffle:bool rand_skip:uint32@7
+        prefetch:uint32@10 force_encoded_color:bool@9 {_OLD_TRANSFORM}""",
         enums={"Backend": "LEVELDB LMDB"},
         bottoms=(0, 0),
         source="database",
@@ -36,9 +65,35 @@ TYPES = [
         "ImageData",
         _images_and_labels,
         "image_data_param",
-        f"""source:string root_folder:string batch_size:uint32=1 shuffle:bool rand_skip:uint32
-        new_height:uint32 new_width:uint32 is_color:bool=true {_OLD_TRANSFORM}""",
+        f"""source:string@1 root_folder:string@12 batch_size:uint32@4=1 shuffle:bool@8
+        rand_skip:uint32@7 new_height:uint32@9 new_width:uint32@10 is_color:bool@11=true
+        {_OLD_TRANSFORM}""",
         bottoms=(0, 0),
         source="list",
+    ),
+    LayerType(
+        "HDF5Data",
+        _rows,
+        "hdf5_data_param",
+        "source:string@1 batch_size:uint32@2 shuffle:bool@3",
+        bottoms=(0, 0),
+        source="tables",
+    ),
+    LayerType(
+        "MemoryData",
+        _memory,
+        "memory_data_param",
+        "batch_size:uint32@1 channels:uint32@2 height:uint32@3 width:uint32@4",
+        bottoms=(0, 0),
+        source="caller",
+    ),
+    LayerType(
+        "DummyData",
+        _dummy,
+        "dummy_data_param",
+        """data_filler:Filler[]@1 shape:Shape[]@6 num:uint32[]@2 channels:uint32[]@3
+        height:uint32[]@4 width:uint32[]@5""",
+        bottoms=(0, 0),
+        source="filler",
     ),
 ]

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from fork_layers import OF_FORKS
 from helpers import ROOT, graph_of, in_caffe, input_layer, layer, random_weights
 from recorded import assert_as_in_caffe
 
@@ -16,6 +17,7 @@ from placesvgg_caffe.engines.torch.fast import rewrites
 from placesvgg_caffe.engines.torch.layers import MODULES
 from placesvgg_caffe.engines.torch.module import Net, lower, tensors_of
 from placesvgg_caffe.net.layers import TYPES
+from placesvgg_caffe.net.matching import initialise
 
 CPU = torch.device("cpu")
 
@@ -31,6 +33,20 @@ def convolution(r):
     )
     rest = f"group: {group} dilation: {r.integers(1, 3)} bias_term: {r.integers(2)}"
     return "a", f"convolution_param {{ num_output: {3 * group} {geometry} {rest} }}"
+
+
+def deconvolution(r):
+    geometry = sides(
+        kernel=r.integers(2, 5, 2), stride=r.integers(1, 4, 2), pad=r.integers(0, 2, 2)
+    )
+    rest = f"group: {r.choice([1, 2])} dilation: {r.integers(1, 3)} bias_term: {r.integers(2)}"
+    return "a", f"convolution_param {{ num_output: 6 {geometry} {rest} }}"
+
+
+def arg_max(r):
+    axis = r.choice(["", "", "axis: 1", "axis: -1"])
+    settings = f"top_k: {r.integers(1, 4)} out_max_val: {r.integers(2)} {axis}"
+    return r.choice(["a", "rows"]), f"argmax_param {{ {settings} }}"
 
 
 def pooling(r):
@@ -113,7 +129,15 @@ STATISTICS = [
 SETTINGS = {
     "Accuracy": lambda r: (
         "a label",
-        f"accuracy_param {{ top_k: {r.integers(1, 4)} ignore_label: 2 }}",
+        f"accuracy_param {{ top_k: {r.integers(1, 4)} ignore_label: 2 }} "
+        + r.choice(["", 'top: "z"']),
+    ),
+    "ArgMax": arg_max,
+    "Deconvolution": deconvolution,
+    "MultinomialLogisticLoss": lambda r: ("shares row_label", "loss_weight: 0.3"),
+    "SPP": lambda r: (
+        "a",
+        f"spp_param {{ pyramid_height: {r.integers(1, 4)} pool: {r.choice(['MAX', 'AVE'])} }}",
     ),
     "AbsVal": lambda r: ("a", ""),
     "Bias": broadcasting("bias_param"),
@@ -179,11 +203,12 @@ def write_case(folder, kind, seed):
     shape = (3, 4, *rng.integers(6, 12, 2).tolist())
     bottoms, settings = SETTINGS[kind](rng)
     # Whole numbers make ties, which Caffe breaks in its own way.
-    coarse = kind in ("Pooling", "Eltwise", "Accuracy") and seed % 2
+    coarse = kind in ("Pooling", "Eltwise", "Accuracy", "ArgMax") and seed % 2
     blobs = {name: rng.normal(size=shape).round(0 if coarse else 6) for name in "ab"}
     blobs["label"] = rng.integers(0, 4, (3, 1, *shape[2:]))
     blobs["small"], blobs["target"] = blobs["b"][:, 1:, 2:, 2:], blobs["b"] > 0
     blobs["rows"], blobs["row_label"] = blobs["a"][:, :, 0, 0], blobs["label"][:, 0, 0, 0]
+    blobs["shares"] = np.abs(blobs["rows"]) / 4 + 0.01
     if kind == "SoftmaxWithLoss" and seed == 0:
         blobs["a"] *= 100  # past the cap on a sample's cost
     blobs = {name: blobs[name].astype(np.float32) for name in bottoms.split()}
@@ -194,7 +219,7 @@ def write_case(folder, kind, seed):
     diffs = {
         top: np.float32(graph.loss_weights.get(top) or rng.normal(size=graph.shapes[top]))
         for top in graph.outputs
-        if kind not in ("Accuracy", "Threshold")  # which Caffe cannot take backwards
+        if kind not in ("Accuracy", "ArgMax", "Threshold")  # which Caffe cannot take backwards
     }
     folder.mkdir()
     (folder / "net.prototxt").write_text(text)
@@ -228,7 +253,8 @@ def our_answers(case, rewrite=list):
     tensors = tensors_of(graph, deepcopy(case.weights), CPU)
     net = Net(rewrite(lower(graph, tensors))).requires_grad_()
     inputs = {
-        k: torch.tensor(v, requires_grad=k in ("a", "b", "rows")) for k, v in case.blobs.items()
+        name: torch.tensor(blob, requires_grad=name in ("a", "b", "rows", "shares"))
+        for name, blob in case.blobs.items()
     }
     outputs, _ = net(inputs)
     assert all(outputs[top].shape == graph.shapes[top] for top in graph.outputs)
@@ -260,7 +286,7 @@ def test_layer_matches_caffe(cases, ask_caffe, kind):
         f"layer {kind}",
         named(lambda *key: ours[key]),
         lambda: named(lambda folder, name: ask_caffe()[folder][name]),
-        rtol=2e-4,
+        rtol=1e-4,
         atol=2e-5,
     )
 
@@ -292,7 +318,7 @@ def test_the_manual_lists_every_layer_type():
 
 def test_every_layer_type_is_covered():
     computed = {name for name, kind in TYPES.items() if not kind.source}
-    assert set(MODULES) == computed == {*SETTINGS, "Silence"}
+    assert set(MODULES) == computed == {*SETTINGS, *OF_FORKS, "Silence"}
 
 
 @pytest.mark.parametrize("pool", ["MAX", "AVE"])
@@ -318,3 +344,29 @@ def test_dropout_scales_its_survivors_and_their_gradients():
     assert y.unique().tolist() == pytest.approx([0, 1.25])
     assert (y == 0).float().mean() == pytest.approx(0.2, abs=0.01)
     assert torch.equal(x.grad, y)
+
+
+def test_stochastic_pooling_weighs_each_value_by_its_size():
+    settings = "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 2 }"
+    text = input_layer(a=(4000, 1, 2, 3)) + layer("Pooling", "y", "a", extra=settings)
+    x = torch.tensor([[1.0, 0, 0], [3, 0, 0]]).repeat(4000, 1, 1, 1).requires_grad_()
+    tested = Net(lower(graph_of(text), {}))({"a": x})[0]["y"]
+    assert tested[0].tolist() == [[[2.5, 0]]]
+    torch.manual_seed(0)
+    drawn = Net(lower(graph_of(text, "TRAIN"), {}))({"a": x})[0]["y"][..., 0]
+    drawn.sum().backward()
+    assert drawn.unique().tolist() == [1, 3]
+    np.testing.assert_allclose(x.grad.mean(0)[0], [[0.25, 0, 0], [0.75, 0, 0]], atol=0.02)
+
+
+@pytest.mark.parametrize("side", [3, 4, 5, 8])
+def test_the_bilinear_filler_is_caffes(tmp_path, side):
+    settings = f'num_output: 2 kernel_size: {side} weight_filler {{ type: "bilinear" }}'
+    text = input_layer(a=(1, 2, 3, 3))
+    text += layer("Deconvolution", "y", "a", extra=f"convolution_param {{ {settings} }}")
+    (tmp_path / "net.prototxt").write_text(text)
+    x, graph = np.arange(18, dtype=np.float32).reshape(1, 2, 3, 3), graph_of(text)
+    np.savez(tmp_path / "in.npz", **{"train": False, "blob/a": x})
+    net = Net(lower(graph, tensors_of(graph, initialise(graph, {}, 0), CPU)))
+    ours = {"blob/y": net({"a": torch.tensor(x)})[0]["y"].numpy()}
+    assert_as_in_caffe(f"bilinear {side}", ours, lambda: in_caffe(tmp_path)[0], rtol=1e-5)

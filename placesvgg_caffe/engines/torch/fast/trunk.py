@@ -84,7 +84,7 @@ class Trunk:
             return None
         if winograd.suits(layer, module.weight):
             return winograd.Multiply(module.weight, module.bias)
-        groups, dilation = layer.settings.group, layer.window.dilation
+        groups, dilation = layer.groups, layer.window.dilation
         return kernels.Convolution(module.weight, module.bias, groups=groups, dilation=dilation)
 
     def __call__(self, images: Tensor, views: Sequence[View]) -> Tensor:

@@ -41,7 +41,7 @@ def suits(layer: Layer, weight: Tensor) -> bool:
         layer.convolves
         and window is not None
         and (window.kernel, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-        and layer.settings.group == 1
+        and layer.groups == 1
         and min(weight.shape[:2]) >= _FEWEST_CHANNELS[weight.dtype]
         and kernels.has_onednn(weight)
     )

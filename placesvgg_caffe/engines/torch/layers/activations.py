@@ -20,6 +20,34 @@ class ReLU(LayerModule):
         return functional.leaky_relu(x, self.slope) if self.slope else x.relu()
 
 
+class ReLU6(LayerModule):
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu6(x)
+
+
+class Clip(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.low, self.high = layer.settings.min, layer.settings.max
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.clamp(self.low, self.high)
+
+
+class Swish(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.beta = layer.settings.beta
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (self.beta * x).sigmoid()
+
+
+class Axpy(LayerModule):
+    may_be_overwritten = True
+
+    def forward(self, gates: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return torch.addcmul(y, gates.reshape(*x.shape[:2], *[1] * (x.dim() - 2)), x)
+
+
 class PReLU(LayerModule):
     slopes: Tensor
 
@@ -131,6 +159,10 @@ class Softmax(LayerModule):
 
 MODULES = [
     ReLU,
+    ReLU6,
+    Clip,
+    Swish,
+    Axpy,
     PReLU,
     Dropout,
     Eltwise,

@@ -1,4 +1,4 @@
-"""Losses, and Accuracy. They compute in float32 whatever the rest of the net uses."""
+"""Losses, and the layers that only report on scores. They compute in float32."""
 
 from math import log, prod
 
@@ -73,6 +73,14 @@ class SigmoidCrossEntropyLoss(LayerModule):
         return _normalised(costs, counts, len(scores), self.normalization)
 
 
+class MultinomialLogisticLoss(_AgainstLabels):
+    def forward(self, probabilities: Tensor, labels: Tensor) -> Tensor:
+        rows, labels, _ = self._rows(probabilities, labels)
+        true = rows.gather(1, labels)
+        floored = true.detach().clamp(min=1e-20) + (true - true.detach())
+        return -floored.log().mean()
+
+
 class HingeLoss(_AgainstLabels):
     def read(self, layer: Layer) -> None:
         super().read(layer)
@@ -95,16 +103,47 @@ class EuclideanLoss(LayerModule):
 class Accuracy(_AgainstLabels):
     def read(self, layer: Layer) -> None:
         super().read(layer)
-        self.top_k = layer.settings.top_k
+        self.top_k, self.by_class = layer.settings.top_k, len(layer.tops) > 1
 
-    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, scores: Tensor, labels: Tensor) -> Tensor | list[Tensor]:
         rows, labels, counts = self._rows(scores.detach(), labels)
         true = rows.gather(1, labels)
         # In Caffe 1.0 a tie goes to the higher class number.
         later = torch.arange(rows.shape[1], device=rows.device) > labels
         rank = ((rows > true) | ((rows == true) & later)).sum(1, keepdim=True)
         right = (rank < self.top_k) & counts & true.isfinite()
-        return right.sum() / counts.sum().clamp(min=1)
+        overall = right.sum() / counts.sum().clamp(min=1)
+        if not self.by_class:
+            return overall
+        members = (torch.arange(rows.shape[1], device=rows.device) == labels) & counts
+        return [overall, (members & right).sum(0) / members.sum(0).clamp(min=1)]
 
 
-MODULES = [SoftmaxWithLoss, SigmoidCrossEntropyLoss, HingeLoss, EuclideanLoss, Accuracy]
+class ArgMax(LayerModule):
+    def read(self, layer: Layer) -> None:
+        settings = layer.settings
+        self.axis = settings.axis if settings.HasField("axis") else None
+        self.top_k, self.gives_values = settings.top_k, settings.out_max_val
+        self.row_shape = layer.outputs[0][1:]
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.detach().float()
+        rows, axis = (x.flatten(1), 1) if self.axis is None else (x, self.axis)
+        # From the end of a stable ascending order, so that a tie goes to the higher place.
+        ordered = rows.sort(dim=axis, stable=True)
+        values, places = (part.flip(axis).narrow(axis, 0, self.top_k).float() for part in ordered)
+        if self.axis is not None:
+            return values if self.gives_values else places
+        joined = torch.cat([places, values], 1) if self.gives_values else places
+        return joined.reshape(-1, *self.row_shape)
+
+
+MODULES = [
+    SoftmaxWithLoss,
+    SigmoidCrossEntropyLoss,
+    MultinomialLogisticLoss,
+    HingeLoss,
+    EuclideanLoss,
+    Accuracy,
+    ArgMax,
+]

@@ -1,4 +1,4 @@
-"""Layers that normalise, and the Scale and Bias that follow a BatchNorm."""
+"""Layers that normalise each image by itself, and the Scale and Bias that follow a BatchNorm."""
 
 from functools import reduce
 
@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ....formats.schema import choice
 from ....net.graph import Layer
-from ....net.layers.normalising import stored_statistics
+from ....net.layers.normalising import unit_length_of
 from ....net.shapes import axis_of
 from .base import LayerModule
 
@@ -31,33 +31,6 @@ class LRN(LayerModule):
             base = self.k + self.alpha / self.size * reduce(torch.add, neighbours)
         factor = (-self.beta * base.log()).exp()  # quicker than a power
         return (x * factor).to(given.dtype)
-
-
-class BatchNorm(LayerModule):
-    means: Tensor
-    variances: Tensor
-    count: Tensor
-
-    def read(self, layer: Layer) -> None:
-        settings = layer.settings
-        self.eps, self.retention = settings.eps, settings.moving_average_fraction
-        is_told = settings.HasField("use_global_stats")
-        self.uses_stored = settings.use_global_stats if is_told else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        uses_stored = not self.training if self.uses_stored is None else self.uses_stored
-        if uses_stored:
-            mean, variance = stored_statistics(self.means, self.variances, self.count)
-            return functional.batch_norm(x, mean, variance, eps=self.eps)
-        mean, variance = torch.zeros_like(self.means), torch.zeros_like(self.variances)
-        if x.numel() > x.shape[1]:
-            y = functional.batch_norm(x, mean, variance, training=True, momentum=1.0, eps=self.eps)
-        else:  # one value per channel, which PyTorch refuses
-            y, mean = x * 0, x.detach().ravel()
-        self.means.mul_(self.retention).add_(mean)
-        self.variances.mul_(self.retention).add_(variance)
-        self.count.mul_(self.retention).add_(1)
-        return y
 
 
 class _Broadcasting(LayerModule):
@@ -103,4 +76,20 @@ class MVN(LayerModule):
         return (centred / divisor).to(given.dtype)
 
 
-MODULES = [LRN, BatchNorm, Scale, Bias, MVN]
+class Normalize(LayerModule):
+    weight: Tensor | None
+
+    def read(self, layer: Layer) -> None:
+        self.optional("weight")
+        each_pixel, self.eps = unit_length_of(layer.spec, layer.inputs[0])
+        self.axes = (1,) if each_pixel else tuple(range(1, len(layer.inputs[0])))
+
+    def forward(self, given: Tensor) -> Tensor:
+        x = given.float()
+        unit = x * (x.square().sum(self.axes, keepdim=True) + self.eps).rsqrt()
+        if self.weight is not None:
+            unit = unit * self.weight.reshape(-1, *[1] * (x.dim() - 2))
+        return unit.to(given.dtype)
+
+
+MODULES = [LRN, Scale, Bias, MVN, Normalize]

@@ -3,10 +3,13 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from ....formats.schema import choice
 from ....net.graph import Layer
+from ....net.shapes import Shape
+from ....net.window import Window, pyramid_windows
 from .base import LayerModule
 
 
@@ -35,16 +38,19 @@ class _Axis(NamedTuple):
         return (self.length + 2 * self.pad - starts).clamp(max=self.kernel) / self.kernel
 
 
-class Pooling(LayerModule):
-    def read(self, layer: Layer) -> None:
-        window = layer.window
-        assert window
+class _Pool(nn.Module):
+    def __init__(self, window: Window, size: Shape, takes_max: bool) -> None:
+        super().__init__()
         self.kernel, self.stride, self.pad = window.kernel, window.stride, window.pad
-        geometry = zip(layer.inputs[0][2:], self.kernel, self.stride, self.pad, window.output)
+        geometry = zip(size, self.kernel, self.stride, self.pad, window.output)
         self.down, self.across = (_Axis(*numbers) for numbers in geometry)
-        self.takes_max = layer.traits.pools == "max"
+        self.takes_max = takes_max
         self.rounds_up = self.takes_max and not self._suits_torch(rounds_up=False)
         self.needs_padding = not self._suits_torch(self.rounds_up)
+
+    @property
+    def margins(self) -> tuple[int, ...]:
+        return (self.across.pad, self.across.overhang, self.down.pad, self.down.overhang)
 
     def _suits_torch(self, rounds_up: bool) -> bool:
         return self.down.suits_torch(rounds_up) and self.across.suits_torch(rounds_up)
@@ -59,7 +65,7 @@ class Pooling(LayerModule):
         return functional.avg_pool2d(x, self.kernel, self.stride, self.pad)
 
     def _pool_padded(self, x: Tensor) -> Tensor:
-        margins = (self.across.pad, self.across.overhang, self.down.pad, self.down.overhang)
+        margins = self.margins
         if self.takes_max:
             padded = functional.pad(x, margins, value=torch.finfo(x.dtype).min)
             return functional.max_pool2d(padded, self.kernel, self.stride)
@@ -68,4 +74,42 @@ class Pooling(LayerModule):
         return means / shares.to(x.dtype)
 
 
-MODULES = [Pooling]
+class Pooling(LayerModule):
+    def read(self, layer: Layer) -> None:
+        assert layer.window
+        self.pool = _Pool(layer.window, layer.inputs[0][2:], layer.traits.pools == "max")
+        self.is_stochastic = layer.traits.pools == "stochastic"
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.is_stochastic:
+            return self.pool(x)
+        if self.training:
+            return self._drawn(x)
+        total, squares = self.pool(x), self.pool(x * x)
+        return torch.where(total > 0, squares / total, 0)
+
+    def _drawn(self, x: Tensor) -> Tensor:
+        """One value of each window, with a probability in proportion to its size."""
+        windows = functional.pad(x, self.pool.margins)
+        for axis, kernel, stride in zip((2, 3), self.pool.kernel, self.pool.stride):
+            windows = windows.unfold(axis, kernel, stride)
+        windows = windows.flatten(4)
+        sums = windows.detach().float().cumsum(4)
+        threshold = torch.rand(sums.shape[:4], device=x.device)[..., None] * sums[..., -1:]
+        chosen = (sums >= threshold).float().argmax(4, keepdim=True)
+        return windows.gather(4, chosen).squeeze(4)
+
+
+class SPP(LayerModule):
+    def read(self, layer: Layer) -> None:
+        size, takes_max = layer.inputs[0][2:], choice(layer.settings, "pool") == "MAX"
+        windows = pyramid_windows(layer.settings.pyramid_height, size)
+        self.levels = nn.ModuleList(_Pool(window, size, takes_max) for window in windows)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if len(self.levels) == 1:
+            return self.levels[0](x)
+        return torch.cat([level(x).flatten(1) for level in self.levels], 1)
+
+
+MODULES = [Pooling, SPP]

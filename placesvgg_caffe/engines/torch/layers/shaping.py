@@ -78,6 +78,16 @@ class Reduction(LayerModule):
         return self.coefficient * values.sum(-1)
 
 
+class ShuffleChannel(LayerModule):
+    def read(self, layer: Layer) -> None:
+        self.groups = layer.settings.group
+
+    def forward(self, x: Tensor) -> Tensor:
+        # With the channels last, which is how the convolutions want them.
+        pixels = x.permute(0, 2, 3, 1).unflatten(3, (self.groups, -1))
+        return pixels.transpose(3, 4).flatten(3).permute(0, 3, 1, 2)
+
+
 class Split(LayerModule):
     def read(self, layer: Layer) -> None:
         self.copies = len(layer.tops)
@@ -91,4 +101,4 @@ class Silence(LayerModule):
         return []
 
 
-MODULES = [Concat, Flatten, Reshape, Slice, Tile, Crop, Reduction, Split, Silence]
+MODULES = [Concat, Flatten, Reshape, Slice, Tile, Crop, Reduction, ShuffleChannel, Split, Silence]

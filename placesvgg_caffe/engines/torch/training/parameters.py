@@ -92,8 +92,7 @@ class Parameters:
         self.gradients = Gradients(leaves, device.where, setting.group)
         most = len(self.gradients.buffer) if device.is_gpu else _CPU_BUNDLE
         self._bundles = self._bundle(learning, leaves, most)
-        gatherers = [layer.name for layer in graph.learned if layer.traits.keeps_statistics]
-        self.statistics = [tensor for name in gatherers for tensor in exact[name]]
+        self.statistics = [self._values[param.key] for param in graph.params if param.is_statistic]
 
     def _bundle(self, learning: list[Param], leaves: list[Tensor], most: int) -> list[_Bundle]:
         alike: dict[tuple[float, float, bool], list[_Piece]] = defaultdict(list)
