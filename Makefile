@@ -39,6 +39,8 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	@echo "Installing into .venv; PyTorch makes this take a minute or more."
 	$(INSTALL) -e '.[dev]'
+	@$(INSTALL) --only-binary plyvel -e '.[leveldb]' 2>/dev/null \
+		|| echo "LevelDB is left out: plyvel has no wheel for this Python."
 	@touch $@
 
 demo: install

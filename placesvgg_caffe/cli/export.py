@@ -21,4 +21,7 @@ def run(args: flags.Args) -> None:
         difference = export(scoring, args.out)
     print(f"Wrote {args.out}. Its probabilities are within {difference:.0e} of the engine's.")
     taken = scoring.model.preparation
-    print(f"It takes uint8 RGB crops, N x {taken.crop[0]} x {taken.crop[1]} x {taken.channels}.")
+    colours = "RGB" if taken.channels == 3 else "grey"
+    print(
+        f"It takes uint8 {colours} crops, N x {taken.crop[0]} x {taken.crop[1]} x {taken.channels}."
+    )

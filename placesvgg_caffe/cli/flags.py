@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ..engines.protocol import Engine
     from ..engines.tasks import Training
     from ..jobs.scoring import Scoring, Sweep
+    from ..model.meaning import Stated
     from ..model.model import TrainedModel
 
 Parser = argparse.ArgumentParser
@@ -39,6 +40,12 @@ def count(text: str) -> int:
     if text.startswith("-") or not natural(text):
         raise argparse.ArgumentTypeError("it must be 1 or more")
     return int(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    """A side, or HxW."""
+    sides = [count(side.strip()) for side in text.lower().split("x", 1)]
+    return sides[0], sides[-1]
 
 
 def positive(text: str) -> float:
@@ -106,40 +113,41 @@ def engine(args: Args) -> "Engine":
 
 def add_preprocessing(parser: Parser) -> None:
     group = parser.add_argument_group(
-        "preprocessing", "These override what the weights and the .json beside DEPLOY record."
+        "preprocessing", "These override what the model's files record."
     )
     group.add_argument(
         "--mean", type=Path, metavar="FILE|B,G,R", help=".binaryproto, .npy, .mat, values, or 0"
     )
     group.add_argument("--scale", type=positive, metavar="X", help="applied after the mean")
-    group.add_argument(
-        "--size", type=count, metavar="N", help="the side that images are resized to"
-    )
+    group.add_argument("--size", type=size, metavar="N|HxW", help="what images are resized to")
     group.add_argument("--labels", type=Path, metavar="FILE", help="class names, one per line")
 
 
 def add_model(parser: Parser, several: bool = False) -> None:
-    parser.add_argument(
-        "--model", type=Path, required=True, metavar="DEPLOY", help="deploy prototxt"
-    )
-    parser.add_argument("--weights", type=Path, required=True, metavar="W", help="caffemodel")
+    forms = "a model folder, a DIGITS job, a name on Hugging Face, a caffemodel or a prototxt"
+    parser.add_argument("--model", type=Path, required=True, metavar="MODEL", help=forms)
+    parser.add_argument("--weights", type=Path, metavar="W", help="the caffemodel of a prototxt")
     add_preprocessing(parser)
     add_engine(parser, ranks=several)
 
 
-def model(args: Args) -> "TrainedModel":
-    from ..jobs.opening import open_model
+def stated(args: Args) -> "Stated":
     from ..model.meaning import Stated
 
-    stated = Stated(args.mean, args.scale, args.size, args.labels)
-    return open_model(args.model, args.weights, stated)
+    return Stated(args.mean, args.scale, args.size, args.labels)
+
+
+def model(args: Args, chosen: "Engine") -> "TrainedModel":
+    from ..jobs.opening import locate, open_model
+
+    return open_model(locate(args.model, args.weights), stated(args), chosen.observe)
 
 
 def scoring(args: Args) -> "Scoring":
     from ..jobs.scoring import Scoring
 
     chosen = engine(args)  # first, because it is quick to refuse
-    return Scoring(model(args), chosen)
+    return Scoring(model(args, chosen), chosen)
 
 
 def sweep(args: Args) -> "Sweep":
@@ -171,7 +179,7 @@ def add_selection(parser: Parser) -> None:
 
 
 def add_source(parser: Parser) -> None:
-    what = "a list file, a folder of class folders, or an LMDB"
+    what = "a list file, a folder of class folders, or a database"
     parser.add_argument("--data", type=Path, required=True, metavar="SOURCE", help=what)
     add_selection(parser)
 

@@ -1,28 +1,36 @@
+import shlex
 from pathlib import Path
 
-from . import flags
+from . import console, flags
 
 
 def add_arguments(parser: flags.Parser) -> None:
     add = parser.add_argument
     add(
         "source",
-        metavar="NAME|FILE",
-        help="such as timm/vgg16.tv_in1k, or a .safetensors or .pth file",
+        metavar="NAME|FILE|FOLDER",
+        help="whatever --model takes, or a VGG as a .safetensors or .pth file",
     )
-    flags.add_output(
-        parser, "--out", required=True, metavar="DIR", help="gets the nets, solvers and weights"
-    )
-    add("--labels", type=Path, metavar="FILE", help="class names, one per line")
+    add("--weights", type=Path, metavar="W", help="the caffemodel of a prototxt")
+    flags.add_output(parser, "--out", required=True, metavar="DIR", help="the model folder to make")
     add("--overwrite", action="store_true", help="replace an earlier import")
+    flags.add_preprocessing(parser)
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.importer import WEIGHTS_FILE, import_vgg
+    from ..formats.mean import per_channel
+    from ..jobs.importer import Import, import_model
+    from ..net.scores import find_scores
 
-    found = import_vgg(args.source, args.out, args.labels, args.overwrite)
-    print(
-        f"Imported {found.name} with {found.classes} classes. "
-        f"It takes BGR minus {','.join(map(str, found.mean))}."
-    )
-    print(f"Use it with --model {args.out / 'deploy.prototxt'} --weights {args.out / WEIGHTS_FILE}")
+    job = Import(args.source, args.out, args.weights, flags.stated(args), args.overwrite)
+    made = import_model(job)
+    graph, record = made.graph, made.record
+    assert record.mean is not None
+    outputs = graph.shapes[find_scores(graph).blob][1:]
+    ending = "no class scores" if record.is_cut_off else f"{max(outputs, default=1)} classes"
+    colours = "BGR" if graph.sources[0].outputs[0][1] == 3 else "grey"
+    mean = ",".join(f"{value:g}" for value in per_channel(record.mean))
+    mean = mean if record.mean.shape[:2] == (1, 1) else "a mean image"
+    name = console.printable(graph.name or args.source)
+    print(f"Imported {name} with {ending}. It takes {colours} minus {mean}.")
+    print(f"Use it with --model {shlex.quote(str(args.out))}")

@@ -33,34 +33,37 @@ def add_arguments(parser: flags.Parser) -> None:
     add("--encode", choices=["jpg", "png"], help="pack compressed images instead of raw pixels")
     add("--skip-bad", action="store_true", help="leave out missing and unreadable images")
     add("--dry-run", action="store_true", help="only print the training commands")
+    add("--model", type=Path, metavar="MODEL", help="fine-tune this instead of training VGGs")
     add(
         "--weights",
         type=Path,
         metavar="W",
-        help="fine-tune this caffemodel instead of training VGGs",
+        help="the caffemodel of a prototxt; alone, that of deploy.prototxt beside it",
     )
-    add("--model", type=Path, metavar="DEPLOY", help="its net; default: deploy.prototxt beside it")
     flags.add_preprocessing(parser)
 
 
 def run(args: flags.Args) -> None:
     from ..jobs.run.reproduce import Request, dry_run
 
-    fine_tuning = ("model", "mean", "scale", "size", "labels")
-    misplaced = ("depth", "preset", "deepen", "crop_sides") if args.weights else fine_tuning
+    fine_tunes = args.model or args.weights
+    of_recipe, of_model = (
+        ("depth", "preset", "deepen", "crop_sides"),
+        ("mean", "scale", "size", "labels"),
+    )
+    misplaced = of_recipe if fine_tunes else of_model
     if given := [f"--{name.replace('_', '-')}" for name in misplaced if getattr(args, name)]:
-        raise InputError(
-            f"{given[0]} {'does not go' if args.weights else 'only goes'} with --weights"
-        )
+        verb = "does not go" if fine_tunes else "only goes"
+        raise InputError(f"{given[0]} {verb} with --weights or --model")
     engine = flags.engine(args)
     title, trained = f"The {args.preset or 'paper'} preset", None
-    if args.weights:
-        args.model = args.model or args.weights.parent / "deploy.prototxt"
-        if not args.model.exists() and args.weights.is_file():
-            raise InputError(
-                f"{args.model} does not exist. Give the weights' deploy net as --model"
-            )
-        title, trained = f"Fine-tuned from {args.weights.name}", flags.model(args)
+    if fine_tunes:
+        named = args.weights or args.model
+        if not args.model:
+            beside = args.weights.parent / "deploy.prototxt"
+            is_alone = args.weights.is_file() and not beside.exists()
+            args.model, args.weights = (args.weights, None) if is_alone else (beside, args.weights)
+        title, trained = f"Fine-tuned from {named.absolute().name}", flags.model(args, engine)
     request = Request(
         data=args.data,
         out=args.out,

@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ..formats.database import is_lmdb
 from ..formats.mean import from_values, read_mean
 from ..formats.schema import Message, choice
 from ..net.layers import type_of
@@ -38,8 +39,6 @@ def _open_source(kind: LayerType, settings: Message, base: Path) -> Source:
         raise InputError("source is missing")
     if kind.source == "list":
         return read_list(base / settings.source, base / settings.root_folder).present()
-    if choice(settings, "backend") != "LMDB":
-        raise InputError("it needs 'backend: LMDB'. Caffe's default, LevelDB, is not supported")
     return Records(base / settings.source)
 
 
@@ -79,6 +78,15 @@ class Feed:
     @property
     def shape(self) -> Shape:
         return (self.image_shape[2], *self.crop)
+
+    def backend_problem(self) -> str | None:
+        """A database is read as what it is, whatever the layer says."""
+        if not isinstance(self.source, Records):
+            return None
+        found = "LMDB" if is_lmdb(self.source.origin) else "LEVELDB"
+        if choice(self.spec.data_param, "backend") == found:
+            return None
+        return f"Caffe aborts on {self.source.origin} unless the layer says 'backend: {found}'"
 
     def common_size(self) -> tuple[int, int] | None:
         """The height and width of the images that crops are cut from, unless they vary."""

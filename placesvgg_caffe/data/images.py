@@ -87,7 +87,7 @@ def is_plain_jpeg(data: bytes, decoded: np.ndarray) -> bool:
     if not data.startswith(b"\xff\xd8"):
         return False
     native = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    return native is not None and np.array_equal(native, decoded)
+    return native is not None and np.array_equal(np.atleast_3d(native), decoded)
 
 
 def to_datum(image: np.ndarray, label: int) -> Message:

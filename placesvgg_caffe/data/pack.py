@@ -5,6 +5,7 @@ import shutil
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from . import images, records
 from .copies import mark_of
 from .imageset import ImageSet
 from .label_files import write_classes
+from .views import Size, as_size
 
 _CHUNK_BYTES = 4 << 20
 _SAMPLE = 100  # images by which weights can tell that they were trained on a folder
@@ -44,12 +46,22 @@ _DATABASE = Kind(
 
 @dataclass(frozen=True)
 class PackOptions:
-    size: int = 256
+    size: int | Size = 256
     encode: str | None = None
     shuffle: bool = True
     seed: int = 0
     skip_bad: bool = False
     overwrite: bool = False
+    is_grey: bool = field(default=False, repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (*as_size(self.size), 1 if self.is_grey else 3)
+
+    @property
+    def key(self) -> str:
+        """What a run knows its databases by. Stored runs depend on this text."""
+        return repr(self) + (" in grey" if self.is_grey else "")
 
 
 @dataclass(frozen=True)
@@ -80,7 +92,7 @@ def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
     source = source.locate()[0] if options.skip_bad else source.present()
     if options.shuffle:
         source = source.take(np.random.default_rng(options.seed).permutation(len(source)))
-    whole = _Chunk(np.zeros((options.size, options.size, 3), np.uint64))
+    whole = _Chunk(np.zeros(options.shape, np.uint64))
     with writing_folder(target) as folder:
         _require_space(source, target, options)
         # Until it is whole, the file has a name that no reader of LMDBs looks for.
@@ -145,7 +157,7 @@ def _stream(
 ) -> Iterator[tuple[bytes, bytes]]:
     """The records in order. Sums, labels and problems gather in `whole`."""
     # At most 256 images, so that a chunk's sum fits 16 bits.
-    step = min(256, max(1, _CHUNK_BYTES // (3 * options.size**2)))
+    step = min(256, max(1, _CHUNK_BYTES // prod(options.shape)))
     spans = (range(i, min(i + step, len(source))) for i in range(0, len(source), step))
     after_failure = 0
     with progress.track(f"Packing {target.name}", len(source)) as advance:
@@ -170,13 +182,13 @@ def _stream(
 
 
 def _convert(source: ImageSet, span: range, options: PackOptions) -> _Chunk:
-    size = (options.size, options.size)
-    chunk = _Chunk(np.zeros((*size, 3), np.uint16))
+    size, channels = options.shape[:2], options.shape[2]
+    chunk = _Chunk(np.zeros(options.shape, np.uint16))
     for index in span:
         path, label = source.path(index), int(source.labels[index])
         try:
             data = images.read_bytes(path)
-            decoded = images.decode(data, path)
+            decoded = images.decode(data, path, channels)
         except InputError as error:
             chunk.problems.append(str(error))
             continue

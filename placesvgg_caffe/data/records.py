@@ -1,4 +1,4 @@
-"""The images in an LMDB, and what `pack` wrote beside them."""
+"""The images in a database, and what `pack` wrote beside them."""
 
 import hashlib
 from collections.abc import Collection, Iterator
@@ -70,21 +70,21 @@ class Records:
     @property
     def is_small(self) -> bool:
         """Whether reading all of it takes no time worth saving."""
-        size = (self.origin / DATA_FILE).stat().st_size
+        size = sum(file.stat().st_size for file in self.database.files)
         return len(self) <= _WHOLE_RECORDS and size <= _WHOLE_BYTES
 
     def identity(self) -> str:
         """The same for the same images, labels and order, wherever they lie."""
-        file = self.origin.resolve() / DATA_FILE
+        folder, versions = self.origin.resolve(), tuple(map(version, self.database.files))
         if self.is_small:
-            return _content(file, version(file), len(self))
+            return _content(folder, versions, len(self))
         # Our own checksum covers what the sample misses.
-        return f"{_content(file, version(file), _SAMPLE)}-{self.summary().get('checksum', '')}"
+        return f"{_content(folder, versions, _SAMPLE)}-{self.summary().get('checksum', '')}"
 
 
 @lru_cache(16)
-def _content(file: Path, version: tuple[int, ...], count: int) -> str:
-    database = open_database(file.parent)
+def _content(folder: Path, versions: object, count: int) -> str:
+    database = open_database(folder)
     total = hashlib.sha256(b"%d" % len(database))
     for position in np.linspace(0, len(database) - 1, count).round().astype(int).tolist():
         total.update(database.read(position, roughly=count < len(database))[1].SerializeToString())

@@ -39,16 +39,16 @@ def open_run(solver: SolverFile, weights: Sequence[Path], snapshot: Path | None)
     state = read_state(snapshot) if snapshot else None
     train = open_net(solver.train, solver.base)
     tests = [open_net(source, solver.base) for source in solver.tests]
-    if not any(train.graph.loss_weights):
+    if not (any(train.graph.loss_weights) or train.graph.unchecked):
         raise InputError(f"{train.graph.origin} has no loss layer. Is it a deploy net?")
     if snapshot and state:
         files = [weights_of(snapshot, state, solver.base)]
         start = load_complete(train.graph, files[0])
         shapes = [param.shape for param in train.graph.params]
         # Solvers with two moments store two blobs per parameter.
-        if len(state.history) not in (len(shapes), 2 * len(shapes)) or not all(
-            map(fits, state.history, 2 * shapes)
-        ):
+        is_as_long = len(state.history) in (len(shapes), 2 * len(shapes))
+        has_shapes = all(map(fits, state.history, 2 * shapes))
+        if not (train.graph.unchecked or (is_as_long and has_shapes)):
             raise InputError(f"the history in {snapshot} does not fit {train.graph.origin}")
     else:
         named = [solver.base / part for entry in solver.spec.weights for part in entry.split(",")]

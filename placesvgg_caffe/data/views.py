@@ -8,6 +8,15 @@ import numpy as np
 Size = tuple[int, int]
 
 
+def as_size(size: int | Sequence[int]) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def as_stored(size: Size) -> int | Size:
+    """Our files give a square by its side."""
+    return size[0] if size[0] == size[1] else size
+
+
 class View(NamedTuple):
     top: int
     left: int

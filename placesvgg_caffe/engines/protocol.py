@@ -12,6 +12,7 @@ from ..data.run_inputs import RunInputs
 from ..data.views import View
 from ..formats.dialects import Dialect
 from ..formats.weights import Weights
+from ..model.loading import Observer
 from ..model.model import TrainedModel
 from ..model.provenance import Provenance
 from ..net.solver import SolverFile
@@ -55,6 +56,11 @@ class Sharing:
 class Engine(Protocol):
     options: Compute
     mixes_grey_and_colour: bool  # in one database, without being told to
+
+    @property
+    def observe(self) -> Observer | None:
+        """None if it runs only the layers that we know."""
+        return None
 
     def gpu_count(self) -> int: ...
 

@@ -1,4 +1,4 @@
-"""Caffe's LMDBs: a folder whose data.mdb maps keys to Datum messages."""
+"""Caffe's databases, which map keys to Datum messages. An LMDB is a folder with a data.mdb."""
 
 import os
 import re
@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from ..runtime.errors import InputError
 from ..runtime.files import MIB
 from . import schema
+from .leveldb import LevelDatabase, is_leveldb
 from .schema import Message
 
 DATA_FILE = "data.mdb"
@@ -24,8 +25,12 @@ _LANDMARK = 16  # one key in this many is remembered, to reach any record by its
 _REMAP_AFTER = 32 * MIB  # pages that were read count as our memory until they are unmapped
 
 
-def is_database(path: Path) -> bool:
+def is_lmdb(path: Path) -> bool:
     return (path / DATA_FILE).is_file()
+
+
+def is_database(path: Path) -> bool:
+    return is_lmdb(path) or is_leveldb(path)
 
 
 def record_key(position: int, name: str) -> bytes:
@@ -48,6 +53,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = (path / DATA_FILE).resolve()
+        self.files = [self._file]
         self._identity = _identity(self._file)
         self._extent = _extent(self._file)
         self._lock = threading.Lock()
@@ -143,22 +149,23 @@ class Database:
 
 
 # The lmdb library refuses to open a file twice in one process.
-_open_databases: WeakValueDictionary[tuple[int, int], Database] = WeakValueDictionary()
+_open_databases: WeakValueDictionary[tuple[int, int], Database | LevelDatabase]
+_open_databases = WeakValueDictionary()
 
 
-def open_database(path: Path) -> Database:
+def open_database(path: Path) -> Database | LevelDatabase:
     path = path.parent if path.name == DATA_FILE else path
     if not is_database(path):
-        if (path / "CURRENT").exists():
-            raise InputError(f"{path} is a LevelDB; only LMDB is supported")
         cause = f"has no {DATA_FILE}" if path.exists() else "does not exist"
         raise InputError(f"database {path} {cause}. 'placesvgg pack' makes one")
-    if not (path / DATA_FILE).stat().st_size:
+    kind, file = (
+        (Database, path / DATA_FILE) if is_lmdb(path) else (LevelDatabase, path / "CURRENT")
+    )
+    if not file.stat().st_size:
         raise InputError(f"database {path} is empty")
-    identity = _identity(path / DATA_FILE)
-    database = _open_databases.get(identity)
+    database = _open_databases.get(_identity(file))
     if database is None or database.closes_if_changed():
-        database = _open_databases[identity] = Database(path)
+        database = _open_databases[_identity(file)] = kind(path)
     return database
 
 

@@ -23,13 +23,11 @@ class Dialect:
         return field not in self.lacks_fields
 
     def rejected(self, message: Message) -> list[str]:
-        """The fields and layer types in a net or solver that this Caffe would abort on."""
+        """The fields in a net or solver that this Caffe would abort on."""
         return list(dict.fromkeys(self._walk(message)))
 
     def _walk(self, message: Message) -> Iterator[str]:
         owner = message.DESCRIPTOR.name
-        if owner == "Layer" and message.type in self.lacks_layers:
-            yield f"the {message.type} layer"
         for field, value in message.ListFields():
             if not self.accepts(f"{owner}.{field.name}"):
                 yield field.name
@@ -44,23 +42,30 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+_OTHER_FORKS_FIELDS = """Pooling.ceil_mode BatchNorm.scale_bias BatchNorm.scale_filler
+    BatchNorm.bias_filler BatchNorm.engine Layer.norm_param Layer.shuffle_channel_param"""
+_OTHER_FORKS_LAYERS = (
+    "Axpy ConvolutionDepthwise DepthwiseConvolution Normalize ReLU6 ShuffleChannel"
+)
+
 BVLC = Dialect(
     title="BVLC Caffe",
     suffix="_bvlc",
-    lacks_fields=_names("""Transform.fix_crop Transform.more_fix_crop Transform.multi_scale
+    lacks_fields=_names(f"""Transform.fix_crop Transform.more_fix_crop Transform.multi_scale
         Transform.scale_ratios Transform.max_distort Data.shuffle Net.mem_param Solver.richness
-        Solver.group_id"""),
-    lacks_layers=_names(""),
+        Solver.group_id Layer.bn_param {_OTHER_FORKS_FIELDS}"""),
+    lacks_layers=_names(f"BN {_OTHER_FORKS_LAYERS}"),
     single_valued=_names("Solver.device_id"),
 )
 FORK = Dialect(
     title="the multi-GPU fork",
     suffix="",
-    lacks_fields=_names("""Layer.input_param Layer.batch_norm_param Loss.normalization
+    lacks_fields=_names(f"""Layer.input_param Layer.batch_norm_param Loss.normalization
         Data.prefetch Pooling.round_mode InnerProduct.transpose Convolution.axis
         Convolution.force_nd_im2col Solver.type Solver.snapshot_format Solver.momentum2
-        Solver.rms_decay Solver.layer_wise_reduce Solver.weights"""),
-    lacks_layers=_names("Input BatchNorm"),
+        Solver.rms_decay Solver.layer_wise_reduce Solver.weights
+        {_OTHER_FORKS_FIELDS}"""),
+    lacks_layers=_names(f"Input BatchNorm {_OTHER_FORKS_LAYERS}"),
     single_valued=_names(
         "Convolution.pad Convolution.kernel_size Convolution.stride Convolution.dilation"
     ),

@@ -23,6 +23,7 @@ from . import schema
 FILE_LIMIT = 2**31 - 1  # Caffe's own
 _FIELD_LIMIT = 200_000  # in one message; keeps a large file of something else from taking minutes
 _BLOB_DATA = 5
+_RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}  # NVCaffe stores a blob's bytes, with their type
 _FIXED_SIZES = {1: 8, 5: 4}  # the bytes of a double and of a float, by wire type
 
 Piece = bytes | np.ndarray
@@ -68,36 +69,43 @@ class Reader:
     def spans(self, span: slice, number: int) -> list[slice]:
         return [v for found, v in self.fields(span) if found == number and isinstance(v, slice)]
 
-    def raw(self, span: slice) -> bytes:
-        return self._memory[span]
-
-    def texts(self, span: slice, number: int) -> list[str]:
-        return [self.raw(v).decode("utf-8", "surrogateescape") for v in self.spans(span, number)]
+    def without(self, span: slice, *numbers: int) -> bytes:
+        """A message's bytes, less some of its fields that have a length."""
+        pieces, start = [], span.start
+        for number, value in self.fields(span):
+            if number in numbers and isinstance(value, slice):
+                opening = len(header(number, value.stop - value.start))
+                pieces.append(self._memory[start : value.start - opening])
+                start = value.stop
+        return b"".join([*pieces, self._memory[start : span.stop]])
 
     def text(self, span: slice, number: int) -> str:
-        return (self.texts(span, number) or [""])[-1]
-
-    def integer(self, span: slice, number: int) -> int:
-        found = [v for field, v in self.fields(span) if field == number and isinstance(v, int)]
-        return found[-1] if found else 0
+        found = self.spans(span, number)
+        return self._memory[found[-1]].decode("utf-8", "surrogateescape") if found else ""
 
     def blob(self, span: slice) -> np.ndarray:
         runs = self.spans(span, _BLOB_DATA)
         if len(runs) == 1 and runs[0].stop - runs[0].start > 4:
-            run = runs[0]
-            length = run.stop - run.start
-            before = slice(span.start, run.start - len(header(_BLOB_DATA, length)))
-            blob = schema.Blob.FromString(self._memory[before] + self._memory[run.stop : span.stop])
-            self._file.seek(run.start)
-            values = np.fromfile(self._file, "<f4", length // 4)
-        else:  # doubles, or floats that are not packed
+            blob = schema.Blob.FromString(self.without(span, _BLOB_DATA))
+            self._file.seek(runs[0].start)
+            values = np.fromfile(self._file, "<f4", (runs[0].stop - runs[0].start) // 4)
+        else:  # another type, or floats that are not packed
             blob = schema.Blob.FromString(self._memory[span])
-            values = np.array(blob.double_data or blob.data, np.float32)
+            values = _values_of(blob)
         legacy = (blob.num, blob.channels, blob.height, blob.width)
         shape = legacy if any(legacy) else tuple(blob.shape.dim)
         if prod(shape) != values.size or min(shape, default=0) < 0 or len(shape) > 32:
             raise Malformed("a blob's size does not match its shape")
         return values.reshape(shape)
+
+
+def _values_of(blob: schema.Message) -> np.ndarray:
+    if not blob.raw_data:
+        return np.array(blob.double_data or blob.data, np.float32)
+    try:
+        return np.frombuffer(blob.raw_data, _RAW_TYPES[blob.raw_data_type]).astype(np.float32)
+    except (KeyError, ValueError):
+        raise Malformed("a blob's bytes are no floats") from None
 
 
 @contextmanager

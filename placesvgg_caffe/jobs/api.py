@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ..data.images import read_image
+from ..data.views import Size
 from ..engines import open_engine
 from ..engines.options import Compute, Gpus
 from ..model.meaning import Stated
 from ..runtime.errors import InputError
-from .opening import open_model
+from .opening import locate, open_model
 from .predict import Guess, best_guesses
 from .scoring import Scoring, Sweep
 
@@ -102,21 +103,34 @@ def _gpus(gpu: object) -> Gpus:
     raise InputError(f"gpu must be a GPU's number, or 'none' for the CPU, not {gpu!r}")
 
 
+def _size(size: object) -> Size | None:
+    sides: tuple[Any, ...] = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if size is None:
+        return None
+    if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
+        raise InputError(f"size must be a number of pixels, or a height and a width, not {size!r}")
+    return int(sides[0]), int(sides[1])
+
+
 def load_model(
     deploy: PathName,
-    weights: PathName,
+    weights: PathName | None = None,
     *,
     mean: PathName | Sequence[float] | None = None,
     scale: float | None = None,
-    size: int | None = None,
+    size: int | tuple[int, int] | None = None,
     labels: PathName | None = None,
     engine: str = "torch",
     precision: str = "fp32",
     gpu: int | Literal["none"] | None = None,
 ) -> Model:
-    """Open a model. `mean`, `scale`, `size` and `labels` override what its files record."""
-    if not isinstance(scale, Real | None) or not isinstance(size, Integral | None):
-        raise InputError(f"scale must be a number and size a whole one, not {scale!r} and {size!r}")
+    """Open a model folder, a name on Hugging Face, a caffemodel, or a prototxt with its `weights`.
+
+    `mean`, `scale`, `size` and `labels` override what its files record.
+    """
+    if not isinstance(scale, Real | None):
+        raise InputError(f"scale must be a number, not {scale!r}")
     opened = open_engine(Compute(engine, precision, _gpus(gpu)))
-    stated = Stated(mean, scale, size, Path(labels) if labels else None)
-    return Model(Scoring(open_model(Path(deploy), Path(weights), stated), opened))
+    stated = Stated(mean, scale, _size(size), Path(labels) if labels else None)
+    files = locate(Path(deploy), Path(weights) if weights else None)
+    return Model(Scoring(open_model(files, stated, opened.observe), opened))

@@ -11,7 +11,9 @@ from ..data.label_files import read_classes
 from ..data.records import Records
 from ..data.sources import Source
 from ..formats.solverstate import classes_beside
-from ..model.loading import read_model
+from ..model.files import ModelFiles, find_files
+from ..model.hub import is_name
+from ..model.loading import Observer, read_model
 from ..model.meaning import Stated
 from ..model.model import TrainedModel
 from ..model.provenance import Provenance, read_provenance
@@ -44,8 +46,17 @@ def provenance_of(weights: Path) -> Provenance:
     return found
 
 
-def open_model(deploy: Path, weights: Path, stated: Stated) -> TrainedModel:
-    return read_model(deploy, weights, provenance_of(weights), stated)
+def locate(model: Path, weights: Path | None) -> ModelFiles:
+    """A name on Hugging Face is imported, once."""
+    if weights is None and is_name(str(model)):
+        from .importer import imported
+
+        model = imported(str(model))
+    return find_files(model, weights)
+
+
+def open_model(files: ModelFiles, stated: Stated, observe: Observer | None = None) -> TrainedModel:
+    return read_model(files, provenance_of(files.weights), stated, observe)
 
 
 def held_out_by(model: TrainedModel, images: ImageSet) -> Sequence[int]:

@@ -9,11 +9,12 @@ from ..data.feed import Feed
 from ..data.records import Records
 from ..data.run_inputs import RunInputs
 from ..data.sources import Source
+from ..data.tables import TableFeed, Tables
 from ..formats import schema
 from ..formats.schema import Message
 from ..model.lineage import SCHEDULE, Lineage
 from ..model.provenance import Provenance, as_typed, blob_digest, identity_of
-from ..net.graph import Layer
+from ..net.layers import type_of
 from ..net.solver import SolverFile
 from ..net.text import render_layers, without_paths
 from ..runtime.files import fingerprint
@@ -31,11 +32,19 @@ _NOT_IN_SETUP = (
 
 def preparation_of(run: RunInputs) -> Provenance:
     """The net, and how its first data layer prepares images."""
-    graph, feed = run.train.graph, run.train.feeds[0][1]
+    graph = run.train.graph
+    net = render_layers(graph.name, graph.specs)
+    if not run.train.feeds:  # only the size of finished values is known
+        shapes = [
+            shape[2:] for layer in graph.sources for shape in layer.outputs if len(shape) == 4
+        ]
+        size = (shapes[0][0], shapes[0][1]) if shapes else None
+        return Provenance(net=net, size=size, crop=size)
+    feed = run.train.feeds[0][1]
     crop, size = feed.spec.transform_param.crop_size, feed.common_size()
     summary = feed.source.summary() if isinstance(feed.source, Records) else {}
     return Provenance(
-        net=render_layers(graph.name, (layer.spec for layer in graph.layers)),
+        net=net,
         mean=feed.mean,
         scale=as_typed(feed.scale),
         size=size,
@@ -56,28 +65,30 @@ def lineage_of(
 ) -> Lineage:
     """The line that this training follows, from iteration 0."""
     solver, spec = run.solver, run.solver.spec
-    layers = [_essentials(x) for x in run.train.graph.layers if not x.kind.only_reports]
-    feeds = [_content(feed) for _, feed in run.train.feeds]
+    layers = [_essentials(spec) for spec in run.train.graph.specs if not type_of(spec).only_reports]
+    feeds = [_content(reader) for reader in run.train.readers]
     setup = fingerprint(layers, feeds, _update_rule(solver), solver.replicas(processes), engine)
     schedule = {name: getattr(spec, name) for name in SCHEDULE}
     schedule["stepvalue"] = list(spec.stepvalue)
-    tested = [feed.source for test in run.tests for _, feed in test.feeds]
+    tested = [reader.source for test in run.tests for reader in test.readers]
     validation = identity_of_data(tested[0]) if tested else None
     return Lineage(setup, start, schedule, precision, validation)
 
 
-def identity_of_data(source: Source) -> str:
-    if isinstance(source, Records):
+def identity_of_data(source: Source | Tables) -> str:
+    if isinstance(source, Records | Tables):
         return source.identity()
     return fingerprint(source.names, source.labels.tolist())
 
 
-def _content(feed: Feed) -> tuple[str, str]:
+def _content(feed: Feed | TableFeed) -> object:
+    if isinstance(feed, TableFeed):
+        return identity_of_data(feed.source)
     return identity_of_data(feed.source), blob_digest({"mean": [np.asarray(feed.mean)]})
 
 
-def _essentials(layer: Layer) -> object:
-    spec = without_paths(layer.spec)
+def _essentials(layer: Message) -> object:
+    spec = without_paths(layer)
     spec.ClearField("include")
     spec.ClearField("exclude")
     if spec.data_param.HasField("prefetch"):

@@ -1,22 +1,25 @@
 """The files under one snapshot prefix: snapshots, their log and their class names."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..formats.log import solver_log
-from ..formats.solverstate import classes_beside, read_state, snapshot_name, weights_of
+from ..formats.solverstate import (
+    SNAPSHOT_NAME,
+    classes_beside,
+    read_state,
+    snapshot_name,
+    weights_of,
+)
 from ..formats.weights import read_weights
 from ..net.solver import SolverFile
 from ..runtime import outputs
 from ..runtime.errors import InputError
 from ..runtime.files import text_as_written
 from ..runtime.locks import locked
-
-_SNAPSHOT = re.compile(r"(.*)_iter_(\d+)\.(?:caffemodel|solverstate)(?:\.h5)?")
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Series:
 
     @classmethod
     def holding(cls, path: Path) -> "Series | None":
-        found = _SNAPSHOT.fullmatch(path.name)
+        found = SNAPSHOT_NAME.fullmatch(path.name)
         return cls(path.parent, found[1]) if found else None
 
     @property
@@ -47,7 +50,7 @@ class Series:
     def snapshots(self) -> dict[Path, int]:
         """Each caffemodel and solver state, with its iteration."""
         names = sorted(os.listdir(self.folder)) if self.folder.is_dir() else []
-        matches = filter(None, map(_SNAPSHOT.fullmatch, names))
+        matches = filter(None, map(SNAPSHOT_NAME.fullmatch, names))
         return {self.folder / m[0]: int(m[2]) for m in matches if m[1] == self.stem}
 
     def latest_state(self) -> Path | None:
@@ -55,8 +58,6 @@ class Series:
         snapshots = self.snapshots()
         states = [path for path in snapshots if ".solverstate" in path.suffixes]
         for path in sorted(states, key=snapshots.__getitem__, reverse=True):
-            if path.suffix == ".h5":
-                raise InputError(f"the latest snapshot is {path}, but HDF5 cannot be read")
             try:
                 _require_whole(path)
             except InputError as error:  # Caffe may have been killed while it wrote this one

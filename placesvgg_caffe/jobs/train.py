@@ -80,7 +80,7 @@ def _session(run: RunInputs, found: Findings, on_start: Callable[[], None]) -> I
 
 
 def _make_room(series: Series, run: RunInputs) -> Path | None:
-    classes = run.train.feeds[0][1].source.classes
+    classes = next((reader.source.classes for reader in run.train.readers), None)
     labels = classes_text(classes) if classes else None
     after = None
     if run.state and series.holds(run.weight_files[0]):

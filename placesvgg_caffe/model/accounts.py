@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.classes import class_finder, same_classes
-from ..data.views import Size
+from ..data.views import Size, as_size
 from ..formats.mean import from_values, per_channel, read_mean
 from ..net.shapes import show
 from .preprocessing import read_preprocessing
@@ -89,5 +89,5 @@ def sidecar_account(deploy: Path) -> Account:
         mean = read_mean(file) if file.exists() else None
     else:
         mean = from_values(stored.mean)
-    size = (stored.size, stored.size) if stored.size else None
+    size = as_size(stored.size) if stored.size else None
     return Account(mean, stored.scale, size, list(stored.classes) if stored.classes else None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..net import messages
-from ..net.solver import learning_rate
+from ..net.solver import POLICIES, learning_rate
 
 SCHEDULE = ("base_lr", "lr_policy", "gamma", "power", "stepsize", "stepvalue", "max_iter")
 
@@ -28,6 +28,8 @@ class Lineage:
     def _has_rates_of(self, plan: "Lineage") -> bool:
         if self.schedule == plan.schedule:
             return True
+        if not {self.schedule["lr_policy"], plan.schedule["lr_policy"]} <= set(POLICIES):
+            return False
         ours, theirs = messages.Solver(**self.schedule), messages.Solver(**plan.schedule)
         our_step = their_step = 0
         for iteration in range(self.iteration):

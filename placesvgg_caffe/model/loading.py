@@ -1,53 +1,110 @@
-"""Making a model from a deploy file and a caffemodel, if the two belong together."""
+"""Making a model from a net and a caffemodel, if the two belong together."""
 
+import logging
+from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 
 from ..data.preparation import Preparation
 from ..formats.schema import Message
 from ..formats.weights import Weights, read_weights
-from ..net.building import build_graph
+from ..net.building import Observed, build_partly
+from ..net.deploying import find_deploy
 from ..net.graph import Graph
 from ..net.matching import load_complete
-from ..net.passes import for_inference
+from ..net.missing import describe
+from ..net.passes import as_it_ran, as_stored, for_inference
 from ..net.scores import Scores, find_scores, is_vector
 from ..net.shapes import show
+from ..net.stored import read_stored_net
 from ..net.text import read_net
 from ..net.wiring import added_gain, compare_wiring
 from ..runtime.errors import InputError, some
+from .files import DEPLOY_FILE, ModelFiles
+from .input_shape import input_shape, takes_whole_images
 from .meaning import Ends, Stated, settle
 from .model import TrainedModel
 from .provenance import Provenance
+from .surroundings import read_surroundings, with_mean_file
+
+# Has a deploy net set up by a Caffe that may know more layers than we do.
+Observer = Callable[[Message], Observed]
+
+log = logging.getLogger(__name__)
 
 
-def read_model(deploy: Path, path: Path, provenance: Provenance, stated: Stated) -> TrainedModel:
-    net = for_inference(read_net(deploy))
-    graph = _deploy_graph(net, deploy)
-    scores = find_scores(graph)
+def read_model(
+    files: ModelFiles, provenance: Provenance, stated: Stated, observe: Observer | None = None
+) -> TrainedModel:
+    path = files.weights
+    files, written = _net_of(files, provenance)
     stored = read_weights(path)
-    weights = load_complete(graph, path, stored).copied
+    deploy = find_deploy(for_inference(as_stored(written, stored)), str(files.net or path), stored)
+    if deploy.missing and not (files.net or provenance.identity):
+        raise InputError(
+            f"{describe(str(path), deploy.missing, advises=False)}\nForks number their fields "
+            "differently. Give the model's prototxt as --model, and this file as --weights"
+        )
+    around, record = read_surroundings(files, deploy), with_mean_file(provenance, path)
+    given = stated.images()
+    try:
+        channels, height, width = input_shape(deploy, stored, record, around, given)
+    except InputError:
+        if deploy.missing and not observe:  # no answer would help
+            raise InputError(describe(deploy.origin, deploy.missing)) from None
+        raise
+    net = deploy.with_input((channels, height, width))
+    graph = _deploy_graph(net, deploy.origin, observe)
+    scores = find_scores(graph)
+    is_whole = takes_whole_images(deploy, record)
+    try:
+        weights = load_complete(graph, path, stored).copied
+    except InputError as error:
+        if is_whole:
+            raise InputError(f"with images of {height} x {width} (see --size), {error}") from None
+        raise
     trained_net = provenance.layers()
     hidden = compare_wiring(graph, stored, trained_net, str(path))
     _require_statistics(graph, weights, path)
-    why_not = _why_no_classifier(graph, scores, hidden, provenance.classes, path)
-    _, channels, height, width = graph.sources[0].outputs[0]
+    why_not = _why_no_classifier(graph, scores, hidden, provenance, path)
     outputs = None if why_not else prod(graph.shapes[scores.blob][1:])
-    ends = Ends(channels, (height, width), outputs, added_gain(graph, trained_net))
-    meaning = settle(deploy, path, provenance, stated, ends)
+    ends = Ends(channels, (height, width), outputs, added_gain(graph, trained_net), is_whole)
+    meaning = settle(around, path, record, given, stated.labels, ends)
     preparation = Preparation(meaning.mean, meaning.scale, meaning.size, ends.crop, channels)
     return TrainedModel(
         net, graph, weights, path, provenance, preparation, scores, meaning.classes, why_not
     )
 
 
-def _deploy_graph(net: Message, deploy: Path) -> Graph:
-    graph = build_graph(net, str(deploy))
-    inputs = [shape for layer in graph.sources for shape in layer.outputs]
-    if len(inputs) != 1 or len(inputs[0]) != 4 or inputs[0][1] not in (1, 3):
-        raise InputError(f"{deploy} must have one N x C x H x W input, with 1 or 3 channels")
+def _net_of(files: ModelFiles, provenance: Provenance) -> tuple[ModelFiles, Message]:
+    """The prototxt's, or else the one in the weights."""
+    if files.net:
+        return files, read_net(files.net)
+    path = files.weights
+    own = provenance.layers() if provenance.identity else read_stored_net(path)
+    if own and any(layer.bottom for layer in own.layer):
+        return files, as_it_ran(own)
+    read_weights(path)  # a file of something else has no layers either
+    beside = path.with_name(DEPLOY_FILE)
+    if not beside.is_file():
+        raise InputError(
+            f"{path} holds weights but no net. Give its prototxt as --model, and it as --weights"
+        )
+    log.info(f"{path} holds no net, so it is taken to belong to {beside}")
+    return replace(files, net=beside), read_net(beside)
+
+
+def _deploy_graph(net: Message, origin: str, observe: Observer | None) -> Graph:
+    graph = build_partly(net, origin)
+    if graph.missing and observe:
+        graph = build_partly(net, origin, observed=observe(net))
+    else:
+        graph.require_supported()
+    batch = graph.sources[0].outputs[0][:1]
     for layer in graph.layers:
-        if layer.traits.fixes_batch or any(shape[:1] != inputs[0][:1] for shape in layer.outputs):
-            raise InputError(f"{deploy}: layer {layer.name} does not keep one row per image")
+        if layer.traits.fixes_batch or any(shape[:1] != batch for shape in layer.outputs):
+            raise InputError(f"{origin}: layer {layer.name} does not keep one row per image")
     return graph
 
 
@@ -67,14 +124,15 @@ def _require_statistics(graph: Graph, weights: Weights, path: Path) -> None:
 
 
 def _why_no_classifier(
-    graph: Graph, scores: Scores, hidden: set[str], names: list[str] | None, path: Path
+    graph: Graph, scores: Scores, hidden: set[str], provenance: Provenance, path: Path
 ) -> str | None:
     """`hidden` names the layers that fed others in training."""
     shape, learned = graph.shapes[scores.blob], graph.up_to(scores.blob).learned
     if not is_vector(shape):
         return f"{graph.origin} ends in a {show(shape[1:])} blob, not in class scores"
+    names = provenance.classes
     is_unconvincing = scores.divisor is None or (names and len(names) != prod(shape[1:]))
-    if is_unconvincing and learned and learned[-1].name in hidden:
+    if learned and (provenance.is_cut_off or (is_unconvincing and learned[-1].name in hidden)):
         return (
             f"{graph.origin} is cut off at {learned[-1].name}, before the class scores of {path}. "
             "It serves 'features' and 'transfer'"

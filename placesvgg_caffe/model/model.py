@@ -11,7 +11,7 @@ from ..data.preparation import Preparation
 from ..formats.schema import Message
 from ..formats.weights import Weights
 from ..net.graph import Graph
-from ..net.scores import Scores
+from ..net.scores import Scores, is_vector
 from ..runtime.errors import InputError
 from .provenance import Provenance
 
@@ -34,11 +34,17 @@ class TrainedModel:
 
     @property
     def feature_blob(self) -> str:
-        """fc6, as in the paper. A net without one gives what its last learned layer reads."""
-        if "fc6" in self.graph.shapes:
-            return "fc6"
-        learned = self.graph.up_to(self.scores.blob).learned
-        return learned[-1].bottoms[0] if learned else self.scores.blob
+        """fc6, as in the paper. A net without one gives the map that it ends in, or else what its
+        last learned layer reads."""
+        below = self.graph.up_to(self.scores.blob)
+        last = [layer for layer in below.learned if layer.traits.multiplies][-1:] or below.learned[
+            -1:
+        ]
+        if not last or not is_vector(below.shapes[self.scores.blob]):
+            return "fc6" if "fc6" in self.graph.shapes else self.scores.blob
+        # Some nets call their classifier fc6.
+        classifies = last[0].tops == ["fc6"] and (self.scores.divisor or last[0].convolves)
+        return "fc6" if "fc6" in self.graph.shapes and not classifies else last[0].bottoms[0]
 
     def width_of(self, blob: str) -> int:
         """How many values a blob has for each image."""

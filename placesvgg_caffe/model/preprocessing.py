@@ -16,7 +16,7 @@ FORMAT = 1
 class Preprocessing:
     mean: Sequence[float] | str  # B, G, R, or a file relative to the deploy file
     scale: float | None = None
-    size: int | None = None
+    size: int | Sequence[int] | None = None  # a side, or the height and the width
     classes: Sequence[str] | None = None
 
 
@@ -41,7 +41,7 @@ def read_preprocessing(deploy: Path) -> Preprocessing | None:
     kinds = {
         "mean": lambda v: isinstance(v, str) or (_list_of(v, (int, float)) and len(v) in (1, 3)),
         "scale": lambda v: v is None or isinstance(v, int | float),
-        "size": lambda v: v is None or isinstance(v, int),
+        "size": lambda v: v is None or isinstance(v, int) or (_list_of(v, (int,)) and len(v) == 2),
         "classes": lambda v: v is None or _list_of(v, (str,)),
     }
     for key, value in {"mean": None, **stored}.items():

@@ -6,17 +6,9 @@ import numpy as np
 
 from ..formats.schema import Message, choice
 from ..runtime.errors import InputError
-from .graph import Layer
 from .shapes import Shape, show
 
 TYPES = ("constant", "gaussian", "uniform", "xavier", "msra", "positive_unitball", "bilinear")
-
-
-def lacks_filler(layer: Layer) -> bool:
-    """Whether a layer's weights default to zero, as they do even when `std` is given alone."""
-    filler = layer.params[0].filler
-    named = filler.HasField("type") or filler.value
-    return layer.traits.multiplies and not named
 
 
 def moments(filler: Message, shape: Shape) -> tuple[float, float]:

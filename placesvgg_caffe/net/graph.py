@@ -7,6 +7,7 @@ from math import prod
 from ..formats.schema import Message
 from ..runtime.errors import InputError, some
 from .layers.record import InStock, LayerType
+from .missing import Missing, describe
 from .shapes import Shape, show
 from .traits import Traits
 from .window import Window
@@ -58,6 +59,18 @@ class Graph:
     name: str
     origin: str
     layers: list[Layer]
+    # A net for the user's own Caffe may have both of these.
+    missing: Sequence[Missing] = ()
+    unchecked: Sequence[Message] = ()  # the layers whose shapes that leaves unknown
+
+    def require_supported(self) -> None:
+        if self.missing:
+            raise InputError(describe(self.origin, self.missing))
+
+    @property
+    def specs(self) -> list[Message]:
+        """In an order in which they can run: no checked layer reads from an unchecked one."""
+        return [*(layer.spec for layer in self.layers), *self.unchecked]
 
     @property
     def learned(self) -> list[Layer]:

@@ -1,6 +1,7 @@
 """Fitting a caffemodel's layers to a net's, and drawing those that it lacks."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -39,22 +40,43 @@ class Match:
         return [f"{title}: {some(names, 30) or 'none'}" for title, names in groups.items()]
 
 
+def _with_shared(
+    layer: Layer, blobs: list[np.ndarray], shared: dict[str, np.ndarray]
+) -> list[np.ndarray]:
+    """HDF5 keeps a shared parameter only in the first layer that has it."""
+    filled = [
+        blob if blob is not None and blob.size else shared.get(param.key)
+        for param, blob in zip_longest(layer.params, blobs[: len(layer.params)])
+    ]
+    whole = [blob for blob in filled if blob is not None]
+    return [*whole, *blobs[len(whole) :]] if len(whole) == len(filled) else blobs
+
+
 def match(graph: Graph, weights: Weights, origin: str) -> Match:
     """Pair a file's layers with a net's by name, as Caffe does, and account for the rest."""
-    copied = {
-        layer.name: fit_layer(layer, weights[layer.name], origin)
-        for layer in graph.learned
-        if layer.name in weights
-    }
-    fresh = [layer.name for layer in graph.learned if layer.name not in weights]
-    if weights and not copied:
+    copied: Weights = {}
+    shared: dict[str, np.ndarray] = {}
+    for layer in graph.learned:
+        if blobs := _with_shared(layer, weights.get(layer.name, []), shared):
+            copied[layer.name] = fit_layer(layer, blobs, origin)
+            shared.update(zip((param.key for param in layer.params), copied[layer.name]))
+    fresh = [layer.name for layer in graph.learned if layer.name not in copied]
+    learned = {layer.name for layer in graph.learned}
+    if bare := [x.name for x in graph.computed if x.name in weights and x.name not in learned]:
+        raise InputError(
+            f"{origin} has weights for {some(bare)}, where {graph.origin} takes none. "
+            "Check that the two files belong together"
+        )
+    unchecked = {spec.name for spec in graph.unchecked}
+    if weights and not copied and unchecked.isdisjoint(weights):
         raise InputError(
             f"no layer of {origin} ({some(list(weights))}) "
             f"matches a layer of {graph.origin} ({some(fresh)})"
         )
     if broken := [n for n, blobs in copied.items() if not all(map(is_finite, blobs))]:
         raise InputError(f"{origin} holds NaN or infinite values in {some(broken)}")
-    return Match(copied, fresh, [name for name in weights if name not in copied])
+    used = {*copied, *unchecked}
+    return Match(copied, fresh, [name for name in weights if name not in used])
 
 
 def load_complete(graph: Graph, path: Path, weights: Weights | None = None) -> Match:

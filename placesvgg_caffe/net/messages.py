@@ -1,13 +1,16 @@
 """The classes of nets and solvers: Caffe's common fields, with those of each layer type."""
 
+from functools import cache
 from typing import Any
 
-from ..formats.fields import ENUMS, TEXT
+from ..formats.fields import ENUMS, FOREIGN, TEXT
 from ..formats.schema import declare
 from .layers import TYPES
 
 
-def _declare() -> dict[str, Any]:
+@cache
+def classes(binary: bool) -> dict[str, Any]:
+    """Those that everything works on, or those that parse a caffemodel's layers."""
     # A type's settings are a message of the same name.
     with_fields = [kind for kind in TYPES.values() if kind.fields]
     settings = " ".join(f"{kind.block}:{kind.name}" for kind in with_fields)
@@ -16,10 +19,11 @@ def _declare() -> dict[str, Any]:
     for kind in with_fields:
         messages[kind.name] = kind.fields
         enums.update(kind.enums)
-    return declare(messages, enums)
+    messages = {name: f"{fields} foreign:Foreign[]" for name, fields in messages.items()}
+    return declare(messages | {"Foreign": FOREIGN}, enums, binary)
 
 
-_CLASSES = _declare()
+_CLASSES = classes(binary=False)
 Filler = _CLASSES["Filler"]
 Layer = _CLASSES["Layer"]
 Net = _CLASSES["Net"]

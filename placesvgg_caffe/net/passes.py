@@ -1,12 +1,13 @@
 """Passes from net to net."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from ..formats.schema import Message, clone
 from ..runtime.errors import InputError
 from . import messages
 from .graph import Graph
-from .scores import before_probabilities
+from .layers import type_of
 
 
 def for_inference(net: Message) -> Message:
@@ -20,6 +21,37 @@ def for_inference(net: Message) -> Message:
         if statistics.HasField("use_global_stats") and not statistics.use_global_stats:
             statistics.ClearField("use_global_stats")
     return net
+
+
+def as_stored(net: Message, weights: Mapping[str, Sequence[Any]]) -> Message:
+    """With the settings that only the weights' own fork implied."""
+    net = clone(net)
+    for layer in net.layer:
+        kind = type_of(layer)
+        if kind.adapt and layer.name in weights:
+            kind.adapt(kind.settings_of(layer), weights[layer.name])
+    return net
+
+
+def as_it_ran(net: Message) -> Message:
+    """The layers of a snapshot, without the rules that chose them or the copies that Caffe put
+    between them."""
+    plain = clone(net)
+    plain.ClearField("layer")
+    if not (net.input_dim or net.input_shape):  # an old snapshot keeps only its inputs' names
+        plain.ClearField("input")
+    originals: dict[str, str] = {}
+    for layer in net.layer:
+        bottoms = [originals.get(name, name) for name in layer.bottom]
+        if type_of(layer).copies and layer.name.endswith("_split") and bottoms:
+            originals |= dict.fromkeys(layer.top, bottoms[0])
+            continue
+        plain.layer.append(layer)
+        kept = plain.layer[-1]
+        kept.bottom[:], kept.top[:] = bottoms, [originals.get(name, name) for name in layer.top]
+        kept.ClearField("include")
+        kept.ClearField("exclude")
+    return plain
 
 
 def as_deploy(graph: Graph) -> Message:
@@ -53,18 +85,29 @@ def with_batch_norm(net: Message, after: Collection[str]) -> Message:
     return longer
 
 
-def with_new_head(graph: Graph, output: str, classes: int) -> Message:
-    """The net up to its scores, with a last layer whose name its weights lack."""
-    graph = before_probabilities(graph, output)
+def with_new_head(graph: Graph, classes: int) -> Message:
+    """A graph that ends in its scores, with a last layer whose name its weights lack."""
     weighted = [layer for layer in graph.learned if layer.traits.multiplies]
-    if len(weighted) < 2 or graph.learned[-1] is not weighted[-1]:
+    above = graph.layers[graph.layers.index(weighted[-1]) + 1 :] if weighted else []
+    if len(weighted) < 2 or any(len(layer.bottoms) > 1 for layer in above):
         raise InputError(f"{graph.origin} must end in an InnerProduct or Convolution layer")
     net = as_deploy(graph)
-    head = net.layer[graph.computed.index(weighted[-1])]
+    head, *rest = net.layer[-1 - len(above) :]
     head.name += "_new"
-    settings = weighted[-1].kind.settings_of(head)
+    old_classes, settings = weighted[-1].outputs[0][1], weighted[-1].kind.settings_of(head)
     settings.num_output = classes
-    # Zeros, so that the first gradients do not disturb the layers below.
-    settings.weight_filler.CopyFrom(messages.Filler(type="constant"))
+    # Zeros, so that the first gradients do not disturb the layers below. But a ReLU above them
+    # would pass no gradient on, and a normalisation would blow it up.
+    is_plain = not any(layer.traits.flat_at_zero or layer.traits.normalises for layer in above)
+    filler = {"type": "constant"} if is_plain else {"type": "gaussian", "std": 0.001}
+    settings.weight_filler.CopyFrom(messages.Filler(**filler))
     settings.bias_filler.CopyFrom(messages.Filler(type="constant"))
+    for layer, spec in zip(above, rest):
+        if layer.params:  # which have a value for each class
+            spec.name += "_new"
+        if spec.batch_norm_param.use_global_stats:
+            spec.batch_norm_param.ClearField("use_global_stats")
+        dims = spec.reshape_param.shape.dim
+        if dims:
+            dims[:] = [classes if dim == old_classes else dim for dim in dims]
     return net

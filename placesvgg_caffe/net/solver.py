@@ -1,16 +1,19 @@
 """A solver file: its nets, its checked settings and its learning rate."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from ..formats import prototxt
-from ..formats.schema import Message, choice
+from ..formats.schema import Message, choice, clone
 from ..formats.solverstate import snapshot_name
 from ..runtime.errors import InputError
 from . import messages
+from .text import read_net
 from .upgrade import upgrade
+
+_TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 
 # lr_policy: the factor on base_lr, given the solver, the iteration and the steps passed.
 POLICIES: dict[str, Callable[[Message, int, int], float]] = {
@@ -42,6 +45,7 @@ class SolverFile:
     spec: Message
     train: NetSource
     tests: list[NetSource]
+    moved: Mapping[str, Path]  # the nets that are not where it says, but beside it
 
     @property
     def prefix(self) -> str:
@@ -60,8 +64,21 @@ class SolverFile:
         spec = self.spec
         return spec.type if spec.HasField("type") else choice(spec, "solver_type")
 
-    def snapshot_path(self, iteration: int, suffix: str) -> Path:
-        return self.base / snapshot_name(self.prefix, iteration, suffix)
+    @property
+    def writes_hdf5(self) -> bool:
+        return choice(self.spec, "snapshot_format") == "HDF5"
+
+    def snapshot_name(self, iteration: int, kind: str) -> str:
+        return snapshot_name(self.prefix, iteration, f"{kind}.h5" if self.writes_hdf5 else kind)
+
+    def snapshot_path(self, iteration: int, kind: str) -> Path:
+        return self.base / self.snapshot_name(iteration, kind)
+
+    def without_nets(self) -> Message:
+        spec = clone(self.spec)
+        for field in (*_TRAIN_FIELDS, "test_net", "test_net_param", "test_state", "test_iter"):
+            spec.ClearField(field)
+        return spec
 
     def from_base(self, path: Path) -> Path:
         """A path as a program that runs in the base folder needs it."""
@@ -93,15 +110,17 @@ def read_solver(path: Path, base: Path | None = None) -> SolverFile:
     spec = prototxt.parse(path, messages.Solver())
     if problem := _problem(spec):
         raise InputError(f"{path}: {problem}")
+    named = [net for net in (spec.net or spec.train_net, *spec.test_net) if net]
     folder = base or _find_base(path, spec.net or spec.train_net)
+    moved = {net: _beside(path, net) for net in named if not (folder / net).exists()}
 
     def source(net: Message, phase: str, extra: Message) -> NetSource:
-        origin = str(folder / net if isinstance(net, str) else path)
-        written = prototxt.parse(folder / net, messages.Net()) if isinstance(net, str) else net
+        file = moved.get(net, folder / net) if isinstance(net, str) else path
+        written = prototxt.parse(file, messages.Net()) if isinstance(net, str) else net
         state = messages.State(phase=phase)
         state.MergeFrom(written.state)
         state.MergeFrom(extra)
-        return NetSource(written, origin, state)
+        return NetSource(written, str(file), state)
 
     train = getattr(spec, _train_fields(spec)[0])
     tests = [*spec.test_net_param, *spec.test_net]
@@ -113,11 +132,12 @@ def read_solver(path: Path, base: Path | None = None) -> SolverFile:
         spec,
         source(train, "TRAIN", spec.train_state),
         [source(net, "TEST", state) for net, state in zip(tests, states)],
+        moved,
     )
 
 
 def _train_fields(spec: Message) -> list[str]:
-    return [f for f in ("net", "net_param", "train_net", "train_net_param") if spec.HasField(f)]
+    return [f for f in _TRAIN_FIELDS if spec.HasField(f)]
 
 
 def _problem(spec: Message) -> str | None:
@@ -126,9 +146,7 @@ def _problem(spec: Message) -> str | None:
     counts = (spec.max_iter, spec.display, spec.snapshot, spec.test_interval, spec.base_lr)
     rules = {
         "it must name one net, with 'net' or 'train_net'": len(_train_fields(spec)) == 1,
-        f"lr_policy is '{spec.lr_policy}'; it must be one of {', '.join(POLICIES)}": (
-            spec.lr_policy in POLICIES
-        ),
+        f"it needs an lr_policy: one of {', '.join(POLICIES)}": bool(spec.lr_policy),
         "the step policy needs a stepsize": spec.lr_policy != "step" or spec.stepsize > 0,
         f"the {spec.lr_policy} policy needs a gamma above 0": (
             spec.lr_policy not in ("step", "multistep", "exp", "inv") or spec.gamma > 0
@@ -152,12 +170,12 @@ def _problem(spec: Message) -> str | None:
 def _find_base(path: Path, net: str) -> Path:
     """Caffe resolves paths against the working directory. If the net is not there, the folder
     that the solver was written for is its own or the one above."""
-    if not net or Path(net).is_absolute():
+    if not net or (Path(net).is_absolute() and Path(net).exists()):
         return Path()
     folders = (Path(), path.parent, path.resolve().parent.parent)
     found = [folder for folder in folders if (folder / net).is_file()]
     if not found:
-        raise InputError(f"{path}: its net {net} is neither in the working directory nor beside it")
+        return _base_of_data(_beside(path, net), folders)
     for other in found[1:]:
         if (other / net).read_bytes() != (found[0] / net).read_bytes():
             raise InputError(
@@ -165,3 +183,22 @@ def _find_base(path: Path, net: str) -> Path:
                 "differ. Run from the folder that it was written for, or make the path absolute"
             )
     return found[0]
+
+
+def _beside(solver: Path, net: str) -> Path:
+    file = solver.parent / PureWindowsPath(net).name
+    if not file.is_file():
+        raise InputError(
+            f"{solver}: its net {net} is neither in the working directory nor beside it"
+        )
+    return file
+
+
+def _base_of_data(net: Path, folders: Sequence[Path]) -> Path:
+    """For a net that has moved: the first folder from which its first source can be found."""
+    layers = read_net(net).layer
+    blocks = [
+        block for x in layers for block in (x.data_param, x.image_data_param, x.hdf5_data_param)
+    ]
+    source = next((block.source for block in blocks if block.source), "")
+    return next((folder for folder in folders if (folder / source).exists()), Path())

@@ -1,5 +1,7 @@
 """Caffe's two older net syntaxes, V0 and V1, rewritten in the current one."""
 
+from collections.abc import Iterable, Iterator
+
 from ..formats import schema
 from ..formats.schema import Message, choice
 from ..runtime.errors import InputError
@@ -35,7 +37,7 @@ def upgrade(net: Message, origin: str) -> Message:
     if net.layer and net.layers:
         raise InputError(f"{origin} mixes 'layer' with the older 'layers'; use one of them")
     net = schema.clone(net)
-    net.layer.extend(_upgrade_layer(old, origin) for old in net.layers)
+    net.layer.extend(_upgrade_layer(old, origin) for old in _without_padding_layers(net.layers))
     net.ClearField("layers")
     for layer in net.layer:
         for source in (layer.data_param, layer.image_data_param):
@@ -46,15 +48,35 @@ def upgrade(net: Message, origin: str) -> Message:
     return net
 
 
-def _current_type(old: str) -> str:
+def current_type(old: str) -> str:
     plain = old.title().replace("_", "")
     known = {name.upper(): name for name in TYPES}
     return _RENAMED.get(old.upper()) or known.get(plain.upper(), plain)
 
 
+def _old_type(old: Message) -> str:
+    if old.HasField("layer"):
+        return old.layer.type
+    of_a_fork = [entry.text.split(":")[-1].strip() for entry in old.foreign if entry.name == "type"]
+    return of_a_fork[0] if of_a_fork else choice(old, "type")
+
+
+def _without_padding_layers(layers: Iterable[Message]) -> Iterator[Message]:
+    """The oldest nets pad in a layer of its own, before a convolution or a pooling."""
+    paddings: dict[str, Message] = {}
+    for old in layers:
+        if old.layer.type == "padding" and len(old.bottom) == len(old.top) == 1:
+            paddings[old.top[0]] = old
+            continue
+        if old.layer.type in ("conv", "pool") and old.bottom and old.bottom[0] in paddings:
+            padding = paddings[old.bottom[0]]
+            old.bottom[0], old.layer.pad = padding.bottom[0], padding.layer.pad
+        yield old
+
+
 def _upgrade_layer(old: Message, origin: str) -> Message:
     layer = messages.Layer()
-    layer.type = _current_type(old.layer.type if old.HasField("layer") else choice(old, "type"))
+    layer.type = current_type(_old_type(old))
     for source in (old, old.layer):
         for field, value in source.ListFields():
             if field.name in _PER_BLOB:
@@ -63,6 +85,8 @@ def _upgrade_layer(old: Message, origin: str) -> Message:
                     setattr(param, _PER_BLOB[field.name], item)
             elif field.name in ("type", "layer"):
                 continue
+            elif field.name == "foreign":
+                layer.foreign.extend(entry for entry in value if entry.name != "type")
             elif source is old or field.name == "name":
                 _assign(layer, field.name, value)
             else:

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import shutil
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -157,7 +158,7 @@ def writing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         with path.open("ab") as file:
             yield file
         return
-    with _building(path) as partial, partial.open("xb") as file:
+    with _building(path) as partial, partial.open("xb+") as file:
         yield file
         if durable:
             file.flush()
@@ -172,9 +173,23 @@ def writing_folder(path: Path) -> Iterator[Path]:
         yield partial
 
 
+def scratch_folder(owner: object) -> Path:
+    """A temporary folder that lasts as long as its owner."""
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="placesvgg-")
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
 def appending(path: Path) -> BinaryIO:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.open("ab")
+
+
+def amending(path: Path) -> BinaryIO:
+    """For adding to a file that this command has just had written."""
+    return path.open("rb+")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from ..formats.dialects import Dialect
 from ..formats.schema import Message
 from ..net import messages
-from ..net.building import build_graph
+from ..net.building import build_partly
 from ..net.graph import Graph
 from ..net.layers import type_of
 from ..net.passes import with_new_head
+from ..net.scores import before_probabilities
 from .recipe import Recipe
 
 # The names of the last layers.
@@ -68,18 +69,21 @@ def _data_layer(phase: str, recipe: Recipe, dialect: Dialect) -> Message:
     layer.data_param.backend = "LMDB"
     layer.data_param.batch_size = recipe.batch_size if training else test_batch
     transform = layer.transform_param
-    transform.crop_size, transform.mirror = recipe.crop, training
-    transform.force_color = True  # or one grey JPEG in an encoded database stops Caffe
+    transform.mirror = training
+    if recipe.crop:
+        transform.crop_size = recipe.crop
+    # Or one JPEG of the other kind in an encoded database stops Caffe.
+    setattr(transform, "force_gray" if recipe.is_grey else "force_color", True)
     if recipe.mean_file:
         transform.mean_file = recipe.mean_file
     else:
         transform.mean_value.extend(recipe.mean)
     if recipe.scale != 1:
         transform.scale = recipe.scale
-    if training and dialect.accepts("Transform.multi_scale"):
+    if training and recipe.crop and dialect.accepts("Transform.multi_scale"):
         transform.multi_scale = transform.fix_crop = True
         transform.max_distort = len(recipe.crop_sides) - 1
-        transform.scale_ratios.extend(_ratio(side, recipe.size) for side in recipe.crop_sides)
+        transform.scale_ratios.extend(_ratio(side, recipe.short_side) for side in recipe.crop_sides)
     return layer
 
 
@@ -93,9 +97,10 @@ def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
     net.layer.extend(_data_layer(phase, recipe, dialect) for phase in ("TRAIN", "TEST"))
     for layer in net.layer:
         layer.top[0] = deploy.input[0]
-    for computed in build_graph(deploy, deploy.name).computed[:-1]:
-        net.layer.append(computed.spec)
-        if computed.traits.multiplies and not computed.spec.param:
+    multiplying = {x.name for x in build_partly(deploy, deploy.name).learned if x.traits.multiplies}
+    for spec in deploy.layer[:-1]:
+        net.layer.append(spec)
+        if spec.name in multiplying and not spec.param:
             set_rate(net.layer[-1], 1)
     bottoms = [deploy.layer[-1].bottom[0], "label"]
     net.layer.add(name=LOSS, type="SoftmaxWithLoss", bottom=bottoms, top=[LOSS])
@@ -108,9 +113,10 @@ def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
 
 def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
     """A trained deploy net made ready for fine-tuning."""
-    net = with_new_head(graph, output, classes)
-    graph = build_graph(net, graph.origin)
-    first, *middle, head = [layer.spec for layer in graph.learned if layer.traits.multiplies]
+    graph = before_probabilities(graph, output)
+    net = with_new_head(graph, classes)
+    pairs = zip(graph.computed, net.layer)
+    first, *middle, head = [spec for layer, spec in pairs if layer.traits.multiplies]
     # The first layer's weights are tied to the input's scale, at which any usual rate may wreck
     # them. Its edge detectors suit every task, so it stays as it is.
     set_rate(first, 0)

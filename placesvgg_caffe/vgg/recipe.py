@@ -52,8 +52,9 @@ class Recipe:
     train_db: str = "data/train_lmdb"
     val_db: str = "data/val_lmdb"
     val_images: int = 20_500
-    size: int = 256
-    crop: int = 224
+    size: int | tuple[int, int] = 256  # a side, or the height and the width
+    crop: int = 224  # 0 for whole images
+    is_grey: bool = False
     crop_sides: tuple[int, ...] = (256, 224, 198, 168)
     mean: tuple[float, ...] = (104.93, 113.25, 116.21)  # of Places205, as B, G, R
     mean_file: str | None = None
@@ -73,12 +74,16 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.batch % self.gpus:
             raise InputError(f"a batch of {self.batch} cannot be shared by {self.gpus} GPUs")
-        if max(self.crop_sides) > self.size:
+        if max(self.crop_sides) > self.short_side:
             raise InputError(
                 f"a crop side of {max(self.crop_sides)} exceeds the {self.size} images"
             )
         if self.classes < 2:
             raise InputError("a classifier needs at least two classes")
+
+    @property
+    def short_side(self) -> int:
+        return self.size if isinstance(self.size, int) else min(self.size)
 
     @property
     def batch_size(self) -> int:

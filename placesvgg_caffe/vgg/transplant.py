@@ -10,15 +10,15 @@ import numpy as np
 
 from ..formats import schema, wire
 from ..formats.schema import Message
-from ..formats.weights import Weights, encode, read_weights
+from ..formats.weights import Weights, read_weights, write_model
 from ..model.provenance import Provenance, identity_of
 from ..net import messages
 from ..net.building import build_graph
-from ..net.fillers import lacks_filler
 from ..net.graph import Graph, Layer
 from ..net.matching import initialise, match
 from ..net.shapes import Shape
 from ..net.text import read_net, render_layers
+from ..net.zeros import lacks_filler
 from ..runtime.errors import InputError, some
 from ..runtime.files import fingerprint
 from ..runtime.outputs import Kind, claimed
@@ -88,8 +88,7 @@ def transplant(
             lineage=None,
             identity=key.result(),
         )
-        pieces = encode(weights, plan.graph.name + _MARK, plan.graph.types)
-        wire.write(out, pieces + record.pieces())
+        write_model(out, weights, plan.graph.name + _MARK, plan.graph.types, record.as_record())
     return rows
 
 

@@ -123,7 +123,7 @@ def test_no_failure_prints_a_number_or_leaves_a_file(cli, model):
     assert "NaN" in refused("--weights", "nan")
     Path("list").write_text("photos/val/city/0.png 3")
     assert "1-based" in refused("--data", "list")
-    assert "deploy net" in refused("--model", "net.prototxt")
+    assert "images of 21 x 21 (see --size)" in refused("--model", "net.prototxt")
     assert "no smaller" in refused("--size", 15)
     assert "is an input" in refused("--json", "init.caffemodel")
     assert "--mean is needed" in cli("evaluate", *model[:4], "--data", "val_db", status=1)

@@ -178,7 +178,7 @@ def test_auxiliary_heads_and_cut_off_ends_are_fine(cli, workshop, has_record):
 def test_googlenets_heads_are_not_taken_for_its_trunk(wired):
     nets = DATA / "caffe/nets"
     training = read_net(nets / "places205_googlenet_train_val.prototxt")
-    graph = build_graph(training, "net", messages.State(phase="TRAIN"), lambda *_: (3, 224, 224))
+    graph = build_graph(training, "net", messages.State(phase="TRAIN"), lambda *_: [(3, 224, 224)])
     deploy = build_graph(read_net(nets / "places205_googlenet_deploy.prototxt"), "deploy")
     weights = {x.name: [np.empty(p.shape, np.float32) for p in x.params] for x in graph.learned}
     hidden = compare_wiring(deploy, weights, training if wired else None, "weights")

@@ -59,7 +59,7 @@ def test_files_as_people_save_them(data):
         ("base_lr: 0.1", "is a solver, but a net is needed"),
         ("layer {} layers {}", "mixes"),
         ("", "no layers"),
-        (IMAGE + layer("Python", "x", "data"), "layer x: the layer type 'Python' is not supported"),
+        (IMAGE + layer("Python", "x", "data"), "the layer type 'Python', in x"),
         (IMAGE + layer("ReLU", "x", "dta"), "its bottom dta"),
         (IMAGE + layer("ReLU", "x", "data") + layer("TanH", "y", "data", "x"), "already writes"),
         (IMAGE + layer("ReLU", "x", "data") + layer("TanH", "y", "data", "data"), "overwrites"),

@@ -10,6 +10,7 @@ from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
 from ...formats.dialects import Dialect
 from ...formats.weights import Weights
+from ...model.loading import Observer
 from ...model.model import TrainedModel
 from ...net.solver import SolverFile
 from ...runtime.errors import InputError
@@ -19,8 +20,9 @@ from ..protocol import Engine, Scorer, Sharing, Trainer
 from ..tasks import Measurement, Training
 from . import commands, launch
 from .install import NotInstalled, find_caffe
-from .misreading import misread_by_caffe, rejected_by
-from .scorer import CaffeScorer
+from .misreading import misread_by_caffe
+from .rejection import rejected_by
+from .scorer import CaffeScorer, observe
 from .training import train
 
 
@@ -38,6 +40,10 @@ class CaffeEngine(Engine):
     def _dialect(self) -> Dialect:
         return self.options.dialect or find_caffe().dialect
 
+    @property
+    def observe(self) -> Observer:
+        return observe
+
     def gpu_count(self) -> int:
         return find_caffe().gpus
 
@@ -51,7 +57,8 @@ class CaffeEngine(Engine):
                 )
 
     def refusals(self, run: RunInputs) -> Iterator[str]:
-        problems = list(rejected_by(self._dialect, run.solver))
+        installed = None if self.options.dialect else find_caffe()
+        problems = list(rejected_by(self._dialect, installed, run))
         for net in (run.train, *run.tests):
             problems += misread_by_caffe(net, run.solver.base)
         if not problems and not self.options.dialect:
@@ -97,6 +104,10 @@ class CaffeEngine(Engine):
         if commands.must_be_told_cpu(find_caffe(), solver, self.options):
             raise InputError(
                 f"no command line keeps Caffe off the GPU. Put 'solver_mode: CPU' in {solver.path}"
+            )
+        for named, used in solver.moved.items():
+            raise InputError(
+                f"no command line tells Caffe that {named} is now {used}. Correct {solver.path}"
             )
         return commands.training(find_caffe(), solver, training, self.gpus(), self.options)
 

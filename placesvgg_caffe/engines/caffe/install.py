@@ -12,6 +12,8 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from ...formats.dialects import BVLC, FORK, Dialect
+from ...formats.prototxt import render
+from ...formats.schema import Message
 from ...runtime.errors import InputError
 
 # Only the fork's parser knows fix_crop.
@@ -22,6 +24,7 @@ _EMPTY_SOLVER = """lr_policy: "fixed" max_iter: 0 snapshot_after_train: false ne
     layer { name: "x" type: "DummyData" top: "x" dummy_data_param { shape { dim: 1 dim: 1 } } }
     layer { name: "y" type: "InnerProduct" bottom: "x" top: "y" loss_weight: 1
         inner_product_param { num_output: 1 } } }"""
+_LAST_FIELD = "end_of_probe"
 
 
 class NotInstalled(InputError):
@@ -90,6 +93,26 @@ class Caffe:
         with _scratch_file(_EMPTY_SOLVER) as solver:
             _, output = _ask(self.program, "train", f"--solver={solver}", "--gpu=0,1")
         return "USE_NCCL" not in output
+
+    @cached_property
+    def layer_types(self) -> frozenset[str]:
+        """Empty if it does not list them."""
+        with _scratch_file('layer { name: "probe" type: "NoSuchLayer" top: "probe" }') as probe:
+            _, output = _ask(self.program, "time", f"--model={probe}")
+        listed = re.search(r"known types: (.*)\)", output)
+        return frozenset(listed[1].split(", ") if listed else ())
+
+    def complaint(self, message: Message, is_solver: bool) -> str | None:
+        """What its parser says against a net or a solver. The file ends in a field that no Caffe
+        has, so that nothing is run; to stop only there is to accept the rest."""
+        with _scratch_file(f"{render(message)}{_LAST_FIELD}: 0\n") as probe:
+            words = ("train", f"--solver={probe}") if is_solver else ("time", f"--model={probe}")
+            _, output = _ask(self.program, *words)
+        found = re.search(r"Error parsing text-format \S+ \d+:\d+: (.*)", output)
+        if not found or _LAST_FIELD in found[1]:
+            return None
+        unknown = re.search(r'no field named "(\w+)"', found[1])
+        return unknown[1] if unknown else f"it: {found[1]}"
 
     def __str__(self) -> str:
         build = "" if self.dialect is BVLC else " with MPI" if self.has_mpi else " without MPI"

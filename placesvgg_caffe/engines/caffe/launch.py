@@ -26,7 +26,7 @@ _UNBOUND = {
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 # Caffe says this when it has closed the caffemodel.
-_STATE_SNAPSHOT = re.compile(r"Snapshotting solver state to .*_iter_(\d+)\.solverstate$")
+_STATE_SNAPSHOT = re.compile(r"Snapshotting solver state to .*_iter_(\d+)\.solverstate(\.h5)?$")
 
 
 @dataclass(frozen=True)

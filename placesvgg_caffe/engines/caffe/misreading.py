@@ -10,33 +10,26 @@ from ...data.fed_net import FedNet
 from ...data.feed import Feed
 from ...data.imageset import ImageSet
 from ...formats import wire
-from ...formats.dialects import DIALECTS, Dialect
 from ...net.shapes import show
-from ...net.solver import SolverFile
-from ...runtime.errors import InputError, some
+from ...runtime.errors import InputError
 
 _LEADING_INTEGER = re.compile(r"\s*[-+]?[0-9]+")
 
 
-def rejected_by(dialect: Dialect, solver: SolverFile) -> Iterator[str]:
-    files = {str(solver.path): solver.spec}
-    files |= {net.origin: net.written for net in (solver.train, *solver.tests)}
-    stem = solver.path.stem
-    for other in DIALECTS:
-        stem = stem.removesuffix(other.suffix)
-    twin = solver.path.with_stem(stem + dialect.suffix)
-    hint = f". Use {twin}" if twin != solver.path and twin.exists() else ""
-    for origin, message in files.items():
-        if rejected := dialect.rejected(message):
-            yield f"{origin}: {dialect.title} rejects {some(rejected)}{hint}"
-
-
 def misread_by_caffe(net: FedNet, base: Path) -> Iterator[str]:
     for layer, feed in net.feeds:
-        problems = [_mean_problem(feed, base)]
+        problems = [_mean_problem(feed, base), feed.backend_problem()]
         if isinstance(feed.source, ImageSet):
             problems.append(_list_problem(feed.source, base, layer.settings.root_folder))
         yield from (f"{net.graph.origin}: layer {layer.name}: {p}" for p in problems if p)
+    for layer, table in net.tables:
+        # Caffe splits the list at every space, and looks for each name in its working directory.
+        names = os.fsdecode(table.source.origin.read_bytes()).split()
+        if [base / name for name in names] != table.source.files:
+            yield (
+                f"{net.graph.origin}: layer {layer.name}: Caffe would not find the files in "
+                f"{table.source.origin}. It needs paths from {base.absolute()}, without spaces"
+            )
 
 
 def _mean_problem(feed: Feed, base: Path) -> str | None:

@@ -1,5 +1,6 @@
 """The caffe engine's scorer: one long-lived pycaffe process."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -12,13 +13,47 @@ import numpy as np
 
 from ...data.views import View, cut
 from ...formats.prototxt import render
+from ...formats.schema import Message
 from ...model.model import TrainedModel
+from ...net.building import Observed
 from ...runtime.errors import InputError
 from ...runtime.outputs import write_text
 from .install import find_python, reason
 
 _WORKER = Path(__file__).parent / "worker" / "score.py"
 _CROPS_AT_ONCE = 10  # Caffe keeps every blob: over 100 MB a crop for VGG-16
+
+
+def _failure(python: str, said: str) -> InputError:
+    if "No module named" in said and "caffe" in said.splitlines()[-1]:
+        return InputError(
+            f"{python} cannot import caffe. Set CAFFE_PYTHON to a Python that has pycaffe, or run "
+            "'make caffe'"
+        )
+    hint = ""
+    if "Unknown layer type" in said or "no field named" in said:
+        hint = "\nIf the torch engine runs this net, 'placesvgg import' rewrites it for any Caffe"
+    return InputError(f"pycaffe in {python} stopped: {reason(said.splitlines())}{hint}")
+
+
+def observe(net: Message) -> Observed:
+    """The shapes that pycaffe gives a deploy net's blobs."""
+    python = find_python()
+    with tempfile.TemporaryDirectory(prefix="placesvgg-") as scratch:
+        deploy = Path(scratch) / "deploy.prototxt"
+        write_text(deploy, render(net))
+        done = subprocess.run([python, _WORKER, deploy], capture_output=True, env=_quiet())
+    if done.returncode:
+        raise _failure(python, done.stderr.decode(errors="replace"))
+    blobs, params = json.loads(done.stdout)
+    return Observed(
+        {name: tuple(shape) for name, shape in blobs.items()},
+        {name: list(map(tuple, shapes)) for name, shapes in params.items()},
+    )
+
+
+def _quiet() -> dict[str, str]:
+    return {**os.environ, "GLOG_minloglevel": "1"}
 
 
 class CaffeScorer:
@@ -28,7 +63,7 @@ class CaffeScorer:
         self._preparation = model.preparation
         self._mean = model.preparation.mean_rows()
         self._scratch = tempfile.TemporaryDirectory(prefix="placesvgg-")
-        deploy = Path(self._scratch.name) / Path(model.graph.origin).name
+        deploy = Path(self._scratch.name) / "deploy.prototxt"
         write_text(deploy, render(model.net))
         self._log = Path(self._scratch.name) / "log"
         source = model.graph.sources[0].tops[0]
@@ -39,7 +74,7 @@ class CaffeScorer:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, "GLOG_minloglevel": "1"},
+                env=_quiet(),
                 start_new_session=True,
             )
         assert self._child.stdin and self._child.stdout
@@ -51,12 +86,7 @@ class CaffeScorer:
         self._child.wait()
         said = self._log.read_text(errors="replace")
         self.close()
-        if "No module named" in said and "caffe" in said.splitlines()[-1]:
-            raise InputError(
-                f"{self._python} cannot import caffe. Set CAFFE_PYTHON to a Python that has "
-                "pycaffe, or run 'make caffe'"
-            )
-        raise InputError(f"pycaffe in {self._python} stopped: {reason(said.splitlines())}")
+        raise _failure(self._python, said)
 
     def _forward(self, crops: np.ndarray) -> np.ndarray:
         with suppress(BrokenPipeError):  # the missing reply reports it

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from ...data.run_inputs import RunInputs
-from ...formats import prototxt, wire
+from ...formats import prototxt
 from ...formats.log import snapshot_line, solver_log
 from ...formats.schema import clone
 from ...formats.solverstate import write_state
-from ...formats.weights import read_weights
+from ...formats.weights import add_record, read_weights
 from ...model.provenance import Provenance
 from ...net.solver import SolverFile
 from ...runtime import outputs
@@ -50,16 +50,22 @@ def _state_for_caffe(run: RunInputs, scratch: Path) -> Path | None:
     weights = run.weight_files[0]
     if (run.solver.base / run.state.learned_net).resolve() == weights.resolve():
         return run.snapshot
-    mended = scratch / "moved.solverstate"
+    # Caffe reads the weights of a binary state as protobuf, whatever they are.
+    mended = scratch / ("moved.solverstate.h5" if weights.suffix == ".h5" else "moved.solverstate")
     write_state(mended, replace(run.state, learned_net=str(weights.absolute())))
     return mended
 
 
 def _solver_for_caffe(solver: SolverFile, on_cpu: bool, scratch: Path) -> SolverFile:
-    """A copy, if the file would not do: no flag overrides solver_mode, and Caffes differ in what
-    they make of a prefix that is missing or ends in a slash."""
+    """A copy, if the file would not do: no flag overrides solver_mode or a net's path, and Caffes
+    differ in what they make of a prefix that is missing or ends in a slash."""
     spec = clone(solver.spec)
     spec.snapshot_prefix = solver.prefix
+    moved = {named: str(used.absolute()) for named, used in solver.moved.items()}
+    for field in ("net", "train_net"):
+        if getattr(spec, field) in moved:
+            setattr(spec, field, moved[getattr(spec, field)])
+    spec.test_net[:] = [moved.get(named, named) for named in spec.test_net]
     if on_cpu:
         spec.solver_mode = "CPU"
     if spec == solver.spec:
@@ -72,6 +78,5 @@ def _stamp(solver: SolverFile, record: Provenance, iteration: int) -> None:
     """Add our record to a caffemodel that Caffe has just written."""
     path = solver.snapshot_path(iteration, "caffemodel")
     record = record.of_snapshot(read_weights(path), iteration)
-    with outputs.appending(path) as file:
-        wire.put(file, record.pieces())
+    add_record(path, record.as_record())
     solver_log.info(snapshot_line(record.identity or ""))

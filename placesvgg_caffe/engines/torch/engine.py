@@ -13,7 +13,9 @@ from ...formats.dialects import FORK
 from ...formats.schema import choice
 from ...formats.weights import Weights
 from ...model.model import TrainedModel
-from ...net.solver import SolverFile
+from ...net.fillers import TYPES as FILLERS
+from ...net.missing import Missing, describe, missing_fields
+from ...net.solver import POLICIES, SolverFile
 from ...runtime import cluster
 from ...runtime.errors import InputError
 from ...runtime.launchers import find_place
@@ -60,18 +62,27 @@ class TorchEngine(Engine):
         solver, spec = run.solver, run.solver.spec
         refused = {
             f"the {solver.method} solver": solver.method.upper() not in RULES,
-            "snapshot_format: HDF5": choice(spec, "snapshot_format") == "HDF5",
+            f"the lr_policy '{spec.lr_policy}', which must be one of {', '.join(POLICIES)}": spec.lr_policy
+            not in POLICIES,
             "snapshot_diff": spec.snapshot_diff,
             "debug_info": spec.debug_info,
             "group_id": len(set(spec.group_id)) > 1,
         }
-        for name, is_used in refused.items():
-            if is_used:
-                yield f"{solver.path}: the torch engine does not support {name}; --engine caffe may"
+        missing = [Missing(what) for what, is_used in refused.items() if is_used]
+        missing += missing_fields(solver.without_nets())
+        for net in (run.train, *run.tests):
+            missing += net.graph.missing
+        for layer in run.train.graph.learned:
+            drawn = layer.params if layer.name in run.start.fresh else ()
+            unknown = [param.filler.type for param in drawn if param.filler.type not in FILLERS]
+            missing += [Missing(f"the {kind} filler", layer.name) for kind in unknown]
+        if missing:
+            yield describe(f"{solver.path}, with {run.train.graph.origin},", missing)
         if rule := RULES.get(solver.method.upper()):
             for problem in rule.problems(spec):
                 yield f"{solver.path}: the {solver.method} solver {problem}"
-            if run.state and len(run.state.history) != rule.histories * len(run.train.graph.params):
+            histories = rule.histories * len(run.train.graph.params)
+            if run.state and not missing and len(run.state.history) != histories:
                 yield (
                     f"{run.snapshot} was written by another type of solver than {solver.method}. "
                     "Start from its caffemodel with --weights"

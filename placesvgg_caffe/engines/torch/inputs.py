@@ -24,23 +24,18 @@ def feed(
 ) -> Generator[Blobs, None, None]:
     """The input blobs of these batches. Taking one also seeds the dropout that belongs to it."""
     intakes = [_Intake(source, device) for _, source in net.feeds]
-    constant = {
-        top: torch.zeros(shape, device=device.where)
-        for layer in net.graph.sources
-        if not layer.kind.reads_data
-        for top, shape in zip(layer.tops, layer.outputs)
-    }
 
-    def prepare(number: int) -> tuple[int, list[tuple[list[Tensor], bool]]]:
+    def prepare(number: int) -> tuple[int, list[tuple[list[Tensor], bool]], Blobs]:
         staged = []
         for batch in net.batches(number, seed, whole=device.is_gpu):
             arrays = (batch.pixels, batch.regions, batch.labels)
             staged.append((list(map(device.stage, arrays)), batch.is_cut))
-        return number, staged
+        ready = {top: device.stage(array) for top, array in net.arrays(number, seed).items()}
+        return number, staged, ready
 
     with closing(ahead(prepare, numbers, min(8, cores()) if device.is_gpu else 1)) as prepared:
-        for number, batches in prepared:
-            blobs = dict(constant)
+        for number, batches, ready in prepared:
+            blobs = dict(zip(ready, device.send(list(ready.values())))) if ready else {}
             for (layer, _), intake, (staged, is_cut) in zip(net.feeds, intakes, batches):
                 pixels, regions, labels = device.send(staged)
                 blobs.update(zip(layer.tops, (intake(pixels, regions, is_cut), labels.float())))

@@ -58,6 +58,7 @@ def _apart_from_the_rest(graph: Graph, layers: list[Layer]) -> list[Layer]:
 
 def lower(graph: Graph, tensors: Mapping[str, Sequence[Tensor]]) -> list[Step]:
     """Each layer as it is written."""
+    graph.require_supported()
     return [
         Step(layer, MODULES[layer.kind.name](layer, tensors[layer.name] if layer.params else ()))
         for layer in graph.computed

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 from math import ceil, prod
 from pathlib import Path
 
+import numpy as np
+
 from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
 from ...engines.protocol import Engine
 from ...model.accounts import contradictions
 from ...model.preprocessing import sidecar_of
-from ...net.fillers import lacks_filler
+from ...net.zeros import never_learning
 from ...runtime.errors import InputError, some
 from ...runtime.generated import was_generated
 from ...runtime.outputs import require_writable
@@ -33,9 +35,13 @@ class Findings:
 def check_run(run: RunInputs, engine: Engine) -> Findings:
     replicas = run.solver.replicas(engine.processes())
     found = Findings(errors=list(engine.refusals(run)))
+    for named, used in run.solver.moved.items():
+        found.warnings.append(f"{run.solver.path} names {named}, which is gone. Using {used}")
     for net in (run.train, *run.tests):
-        _data(net, net is run.train, engine, found)
-    if found.errors and not run.train.feeds:
+        _sources(net, found)
+        _images(net, net is run.train, engine, found)
+        _tables(net, net is run.train, found)
+    if found.errors and (run.train.graph.unchecked or not run.train.readers):
         return found
     _size(run, replicas, found)
     _weights(run, found)
@@ -48,9 +54,29 @@ def check_run(run: RunInputs, engine: Engine) -> Findings:
     return found
 
 
-def _data(net: FedNet, training: bool, engine: Engine, found: Findings) -> None:
-    if len(net.feeds) != len(net.graph.sources) or not net.feeds:
-        found.errors.append(f"{net.graph.origin}: training needs Data or ImageData layers as input")
+def _sources(net: FedNet, found: Findings) -> None:
+    graph = net.graph
+    if any(layer.kind.source == "caller" for layer in graph.sources):
+        found.errors.append(
+            f"{graph.origin}: training needs Data, ImageData or HDF5Data layers as input"
+        )
+    if graph.unchecked:
+        names = [spec.name for spec in graph.unchecked]
+        found.facts.append(f"Not checked in {graph.origin}: {some(names, 4)}")
+
+
+def _tables(net: FedNet, training: bool, found: Findings) -> None:
+    for layer, table in net.tables:
+        source = table.source
+        title = "Training" if training else "Test"
+        found.facts.append(f"{title} data: {len(source):,} rows in the files of {source.origin}")
+        for top in (top for top in layer.tops if any(net.graph.label_limits(top))):
+            labels = [source.read(number, [top])[0] for number in range(len(source.files))]
+            if problem := net.label_problem(top, source.origin, np.concatenate(labels)):
+                found.errors.append(problem)
+
+
+def _images(net: FedNet, training: bool, engine: Engine, found: Findings) -> None:
     for layer, feed in net.feeds:
         seen = survey(feed, decode=not (engine.mixes_grey_and_colour or feed.forces_channels))
         origin = feed.source.origin
@@ -59,8 +85,10 @@ def _data(net: FedNet, training: bool, engine: Engine, found: Findings) -> None:
             f"labels {seen.labels.min()} to {seen.labels.max()}"
             + ("" if seen.complete else f" in a sample of {len(seen.in_order)}")
         )
-        if problem := net.label_problem(layer, feed, seen.labels):
+        if problem := net.label_problem(layer.tops[-1], origin, seen.labels):
             found.errors.append(problem)
+        if problem := feed.backend_problem():
+            found.warnings.append(f"{net.graph.origin}: layer {layer.name}: {problem}")
         if seen.mixes_grey_and_colour:
             found.errors.append(
                 f"{origin} mixes grey and colour images, on which Caffe aborts. "
@@ -80,26 +108,32 @@ def _data(net: FedNet, training: bool, engine: Engine, found: Findings) -> None:
 
 def _size(run: RunInputs, replicas: int, found: Findings) -> None:
     graph, spec = run.train.graph, run.solver.spec
-    layer, feed = run.train.feeds[0]
-    batch = feed.batch_size * spec.iter_size * replicas
-    activations = sum(prod(shape) for shape in graph.shapes.values())
-    # Values, gradients and momentum; and each blob with its gradient.
-    memory = 4 * (3 * graph.parameter_count + 2 * activations)
-    found.facts += [
-        *[f"Classes: {classes}" for _, classes, _ in graph.label_limits(layer.tops[-1])][:1],
-        f"Parameters: {graph.parameter_count:,}",
-        f"Memory: about {ceil(memory / 2**20):,} MiB per device in float32",
-        f"Effective batch: {batch} = batch_size {feed.batch_size} x iter_size {spec.iter_size} "
-        f"x {replicas} {'devices' if replicas > 1 else 'device'}",
-        f"Epochs: {spec.max_iter * batch / len(feed.source):,.1f} in {spec.max_iter:,} iterations",
-    ]
+    tops = [top for layer in graph.sources for top in layer.tops]
+    counts = [classes for top in tops for _, classes, _ in graph.label_limits(top)]
+    found.facts += [f"Classes: {classes}" for classes in counts[:1]]
+    if not graph.unchecked:
+        activations = sum(prod(shape) for shape in graph.shapes.values())
+        # Values, gradients and momentum; and each blob with its gradient.
+        memory = 4 * (3 * graph.parameter_count + 2 * activations)
+        found.facts += [
+            f"Parameters: {graph.parameter_count:,}",
+            f"Memory: about {ceil(memory / 2**20):,} MiB per device in float32",
+        ]
+    for feed in run.train.readers[:1]:
+        batch = feed.batch_size * spec.iter_size * replicas
+        epochs = spec.max_iter * batch / len(feed.source)
+        found.facts += [
+            f"Effective batch: {batch} = batch_size {feed.batch_size} x iter_size {spec.iter_size} "
+            f"x {replicas} {'devices' if replicas > 1 else 'device'}",
+            f"Epochs: {epochs:,.1f} in {spec.max_iter:,} iterations",
+        ]
 
 
 def _weights(run: RunInputs, found: Findings) -> None:
     graph, start = run.train.graph, run.start
     if run.weight_files and not run.state:
         found.facts += [f"Weights from {some(run.weight_files)}", *start.lines()]
-    if empty := [x.name for x in graph.learned if x.name in start.fresh and lacks_filler(x)]:
+    if empty := never_learning(graph, start.fresh):
         found.errors.append(
             f"{graph.origin}: these layers have neither a weight_filler type nor weights, so they "
             f"would start at zero and never learn: {some(empty, 30)}"
@@ -111,7 +145,7 @@ def _weights(run: RunInputs, found: Findings) -> None:
             "start from a trained shallower net with 'placesvgg transplant'"
         )
     trained = {x.name: [p.shape for p in x.params] for x in graph.learned}
-    for test in run.tests:
+    for test in run.tests if not graph.unchecked else ():
         if odd := [
             x.name for x in test.graph.learned if trained.get(x.name) != [p.shape for p in x.params]
         ]:
@@ -136,9 +170,8 @@ def _deploy_json(run: RunInputs, found: Findings) -> None:
 
 
 def _tests(run: RunInputs, replicas: int, found: Findings) -> None:
-    train = run.train.feeds[0][1].source
     for test, rounds in zip(run.tests, run.solver.spec.test_iter):
-        for _, feed in test.feeds[:1]:
+        for feed in test.readers[:1]:
             source, per_round = feed.source, feed.batch_size * replicas
             seen, size = rounds * per_round, len(source)
             if seen != size:
@@ -152,6 +185,7 @@ def _tests(run: RunInputs, replicas: int, found: Findings) -> None:
                     f"test_iter {rounds} reads {seen:,} of the {size:,} images in {source.origin}, "
                     f"so each test {effect} {abs(seen - size):,}. {advice}"
                 )
-            errors, warnings = compare_data(train, source)
-            found.errors += errors
-            found.warnings += warnings
+            for training in run.train.readers[:1]:
+                errors, warnings = compare_data(training.source, source)
+                found.errors += errors
+                found.warnings += warnings

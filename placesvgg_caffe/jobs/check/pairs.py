@@ -4,15 +4,18 @@ from ...data.classes import classes_of_folders, folder_of, same_classes, shown_b
 from ...data.copies import copied_records
 from ...data.records import MEAN_FILE, Records
 from ...data.sources import Source
+from ...data.tables import Tables
 from ...runtime.files import digest
 from ..recording import identity_of_data
 
 _SAMPLE = 300
 
 
-def compare_data(train: Source, test: Source) -> tuple[list[str], list[str]]:
+def compare_data(train: Source | Tables, test: Source | Tables) -> tuple[list[str], list[str]]:
     """Errors, and warnings."""
-    problem = _other_numbering(train, test) or _other_split(train, test)
+    problem = None
+    if not (isinstance(train, Tables) or isinstance(test, Tables)):
+        problem = _other_numbering(train, test) or _other_split(train, test)
     overlap = _overlap(train, test)
     errors = [problem] if problem else []
     if not overlap:
@@ -23,7 +26,7 @@ def compare_data(train: Source, test: Source) -> tuple[list[str], list[str]]:
     ]
 
 
-def _overlap(train: Source, test: Source) -> str | None:
+def _overlap(train: Source | Tables, test: Source | Tables) -> str | None:
     if identity_of_data(train) == identity_of_data(test):
         return "the same images"
     if not isinstance(train, Records) or not isinstance(test, Records):

@@ -18,6 +18,8 @@ _SAMPLE = 100_003  # of a layer's weights
 def weakest_signal(net: FedNet, given: Weights) -> float:
     """How much the scores vary from image to image, at the loss where they vary least."""
     spread = {layer.tops[0]: _PIXEL_SPREAD * abs(feed.scale) for layer, feed in net.feeds}
+    if not spread:  # nothing is known of finished values
+        return 1.0
     scores = {layer.bottoms[0] for layer in net.graph.layers if layer.kind.is_loss}
     for layer in net.graph.computed:
         gain = _gain(layer, given)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ...net.building import build_graph
+from ...net.building import build_partly
 from ...net.text import read_net
 from ...runtime.errors import InputError
 from ...runtime.files import digest
@@ -29,7 +29,7 @@ def _model_section(run: RunFolder, name: str) -> dict[str, Any] | None:
     _, measured = run.record["measured"][name]["files"]
     if measured is None or digest(run.predictions(name)) != measured:
         return None
-    graph = build_graph(read_net(run.deploy(name)), str(run.deploy(name)))
+    graph = build_partly(read_net(run.deploy(name)), str(run.deploy(name)))
     records = database(run, "val")
     with np.load(run.predictions(name)) as stored:
         labels, predicted, confidence = (stored[k] for k in ("labels", "predicted", "confidence"))

@@ -15,8 +15,9 @@ from ...data.pack import PackOptions, pack, pack_without, renew_held_out
 from ...data.records import LABELS_FILE, MEAN_FILE, SUMMARY_FILE, Records
 from ...data.sources import HeldOut, Source, announce, open_data_set, split_of
 from ...data.splits import Split, hold_out_by_seed, report_copies
-from ...formats.database import DATA_FILE, is_database
+from ...formats.database import DATA_FILE, is_lmdb
 from ...formats.mean import per_channel, read_mean
+from ...net.shapes import Shape, show
 from ...runtime import outputs
 from ...runtime.errors import InputError
 from ...runtime.files import MIB, digest, fingerprint
@@ -87,15 +88,15 @@ def _is_current(run: RunFolder, key: str) -> bool:
 def open_data(run: RunFolder, path: Path, options: PackOptions, held_out: HeldOut | None) -> Data:
     """A data set's images, or the databases that were already packed from it. Writes nothing."""
     packed = [path / f"{split}_lmdb" for split in SPLITS]
-    if all(map(is_database, packed)):
-        return _open_packed(run, Records(packed[0]), Records(packed[1]), options.size)
+    if all(map(is_lmdb, packed)):
+        return _open_packed(run, Records(packed[0]), Records(packed[1]), options.shape)
     data = _without_folder(open_data_set(path), run.path)
     parts = [data.images, *(split.test for split in data.splits[:1])]
     parts = [part.locate()[0] if options.skip_bad else part.present() for part in parts]
     if len(set(data.images.labels.tolist())) < 2:
         raise InputError(f"{path} has images of only one class; a classifier needs at least two")
     inherited = list(held_out(parts[0])) if held_out and not data.splits else []
-    key = fingerprint([(state_of(part), part.classes) for part in parts], options, inherited)
+    key = fingerprint([(state_of(part), part.classes) for part in parts], options.key, inherited)
     if _is_current(run, key):
         announce(data.images)
         return _own_databases(run)
@@ -122,12 +123,12 @@ def _without_folder(data: DataSet, out: Path) -> DataSet:
     return replace(data, images=images, splits=splits)
 
 
-def _open_packed(run: RunFolder, train: Records, val: Records, size: int) -> Data:
+def _open_packed(run: RunFolder, train: Records, val: Records, shape: Shape) -> Data:
     for records in (train, val):
-        if (found := records.load(0)[0].shape[:2]) != (size, size):
+        if (found := records.load(0, shape[2])[0].shape) != shape:
             raise InputError(
-                f"{records.origin} holds images of {found[0]} x {found[1]}, but this recipe needs "
-                f"{size} x {size}. Give --data the photographs instead"
+                f"{records.origin} holds images of {show(found)}, but this recipe needs "
+                f"{show(shape)}. Give --data the photographs instead"
             )
     if not (train.origin / MEAN_FILE).exists():
         raise InputError(f"{train.origin} needs its mean, as {MEAN_FILE} in that folder")
@@ -187,7 +188,7 @@ def _shelve(run: RunFolder, split: str) -> None:
 def _pack(run: RunFolder, split: str, source: ImageSet, options: PackOptions) -> None:
     target, stage = run.database(split), f"pack {split}"
     _vacate(run, split)
-    key = fingerprint(state_of(source), source.classes, options)
+    key = fingerprint(state_of(source), source.classes, options.key)
     before, content = run.stages.get(stage, {}), _content(target)
     if "content" in before:
         is_whole = content == before["content"]

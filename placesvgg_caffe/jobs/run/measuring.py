@@ -9,6 +9,7 @@ import numpy as np
 
 from ...data.records import Records
 from ...engines.protocol import Engine
+from ...model.files import ModelFiles
 from ...model.loading import read_model
 from ...model.meaning import Stated
 from ...runtime import outputs
@@ -46,7 +47,8 @@ def measure(
 
 def _open(run: RunFolder, name: str, engine: Engine) -> Scoring:
     weights = run.weights(name)
-    model = read_model(run.deploy(name), weights, provenance_in(run, weights), Stated())
+    files = ModelFiles(weights, run.deploy(name))
+    model = read_model(files, provenance_in(run, weights), Stated(), engine.observe)
     return Scoring(model, engine)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.run_inputs import RunInputs
+from ...data.views import as_stored
 from ...formats import prototxt
 from ...model.accounts import contradictions
 from ...model.preprocessing import read_preprocessing, render_preprocessing, sidecar_of
@@ -134,8 +135,8 @@ def follow_training(deploy: Path, inputs: RunInputs, used: Provenance) -> None:
     mean: str | list[float] = [as_typed(value) for value in transform.mean_value] or [0]
     if transform.mean_file:
         mean = os.path.relpath(inputs.solver.base / transform.mean_file, deploy.parent)
-    side = used.size[0] if used.size and used.size[0] == used.size[1] else None
-    wanted = {"mean": mean, "scale": used.scale, "size": side, "classes": used.classes}
+    size = used.size and as_stored(used.size)
+    wanted = {"mean": mean, "scale": used.scale, "size": size, "classes": used.classes}
     changed = replace(stored, **{key: wanted[key] for key in differences})  # type: ignore[arg-type]
     outputs.write_text(sidecar, sealed(render_preprocessing(changed)))
     log.info(

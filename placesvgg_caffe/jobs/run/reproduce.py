@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.pack import PackOptions
+from ...data.views import Size, as_size, as_stored
 from ...engines.protocol import Engine
 from ...engines.tasks import Training
 from ...formats.mean import per_channel
@@ -65,28 +66,37 @@ class Request:
         return name in (FINE_TUNED, *(f"vgg{depth}" for depth in self.depths))
 
 
-def _with_model_input(recipe: Recipe, trained: TrainedModel) -> Recipe:
+def _packed_size(trained: TrainedModel) -> int | Size:
+    """Caffe cuts only squares, so any other net trains on whole images."""
     taken = trained.preparation
-    is_square = taken.crop[0] == taken.crop[1] and taken.size[0] == taken.size[1]
-    if taken.channels != 3 or not is_square:
-        raise InputError("fine-tuning needs a net for square colour images")
-    size, crop = taken.size[0], taken.crop[0]
-    mean = per_channel(taken.mean)
+    return as_stored(taken.size if taken.crop[0] == taken.crop[1] else taken.crop)
+
+
+def _with_model_input(recipe: Recipe, trained: TrainedModel) -> Recipe:
+    taken, size = trained.preparation, _packed_size(trained)
+    side, mean = min(as_size(size)), per_channel(taken.mean)
     return replace(
         recipe,
         size=size,
-        crop=crop,
-        crop_sides=(size, crop, round(size * 0.75)),
-        mean=mean * (3 // len(mean)),
+        crop=taken.crop[0] if taken.crop[0] == taken.crop[1] else 0,
+        is_grey=taken.channels == 1,
+        crop_sides=(side, min(taken.crop), round(side * 0.75)),
+        mean=mean * (taken.channels // len(mean)),
         scale=taken.scale,
         gpus=1,
     )
 
 
 def _pack_options(request: Request) -> PackOptions:
-    size = request.trained.preparation.size[0] if request.trained else request.recipe.size
-    seed = request.recipe.seed
-    return PackOptions(size, request.encode, seed=seed, skip_bad=request.skip_bad, overwrite=True)
+    trained = request.trained
+    return PackOptions(
+        size=_packed_size(trained) if trained else request.recipe.size,
+        encode=request.encode,
+        seed=request.recipe.seed,
+        skip_bad=request.skip_bad,
+        overwrite=True,
+        is_grey=trained is not None and trained.preparation.channels == 1,
+    )
 
 
 def _open_data(request: Request, run: RunFolder) -> Data:
@@ -168,8 +178,8 @@ def reproduce(request: Request) -> dict[str, Any]:
     if len(transfers) < len(request.transfer):
         raise InputError("two --transfer folders have the same name, which results go by")
     trained = request.trained
-    deploy = [Path(trained.graph.origin)] if trained else []
-    with claimed_run(request.out) as run, protected(deploy), _no_other_training(run):
+    given = [Path(trained.graph.origin), trained.weights_path] if trained else []
+    with claimed_run(request.out) as run, protected(given), _no_other_training(run):
         data = _open_data(request, run)
         _check(request, run, data)
         if trained:

@@ -13,7 +13,8 @@ from ...data.records import Records
 from ...data.run_inputs import RunInputs, open_run
 from ...engines.protocol import Sharing
 from ...engines.tasks import Training
-from ...formats import schema, wire
+from ...formats import wire
+from ...formats.weights import record_pieces
 from ...model.provenance import Provenance
 from ...net.solver import SolverFile, read_solver
 from ...runtime import outputs
@@ -43,6 +44,7 @@ def finish_training(run: RunFolder, sharing: Sharing, name: str, start: Start | 
     _require_final_snapshot(run, name, solver)
     inputs, engine = open_run(solver, (), None), sharing.training
     if not inputs.train.feeds:
+        inputs.train.graph.require_supported()
         raise InputError(f"{solver.train.origin}: training needs a Data or ImageData layer")
     _require_unseen_validation(run, inputs)
     first = start.identity if start else start_of(inputs.weight_files)
@@ -96,10 +98,7 @@ def _require_final_snapshot(run: RunFolder, name: str, solver: SolverFile) -> No
             f"{solver.path}: in a run, snapshot_prefix must stay in {folder.relative_to(run.path)}"
         )
     is_due = spec.snapshot and spec.max_iter and spec.max_iter % spec.snapshot == 0
-    if (
-        not (spec.snapshot_after_train or is_due)
-        or schema.choice(spec, "snapshot_format") == "HDF5"
-    ):
+    if not (spec.snapshot_after_train or is_due) or solver.writes_hdf5:
         raise InputError(
             f"{solver.path}: a run needs a caffemodel of its last iteration. Remove "
             "snapshot_after_train and snapshot_format"
@@ -149,4 +148,4 @@ def _renew_record(run: RunFolder, name: str, record: Provenance, now: Provenance
         weights = run.weights(name).resolve()
         with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
             shutil.copyfileobj(earlier, file)
-            wire.put(file, renewed.pieces())
+            wire.put(file, record_pieces(renewed.as_record()))

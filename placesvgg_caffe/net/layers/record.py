@@ -12,7 +12,7 @@ from ..window import Window
 
 MANY = 1 << 30
 
-Source = Literal["caller", "filler", "database", "list", "tables"]
+Source = Literal["caller", "filler", "database", "list", "tables", "foreign"]
 
 
 @dataclass(frozen=True)

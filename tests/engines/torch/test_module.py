@@ -89,7 +89,7 @@ def test_torch_compile_takes_a_published_net_whole(path):
     Path("net.prototxt").write_text(text)
     state = messages.State(phase="TRAIN")
     net = read_net(Path("net.prototxt"))
-    assert_compiles_whole(build_graph(net, "net", state, lambda *_: (3, 224, 224)))
+    assert_compiles_whole(build_graph(net, "net", state, lambda *_: [(3, 224, 224)]))
 
 
 @needs(shutil.which("g++"), "torch.compile needs a C++ compiler")

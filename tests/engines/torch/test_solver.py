@@ -230,7 +230,7 @@ def test_test_and_time_commands(cli, workshop, engine):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"type": '"Lion"'}, "does not support the Lion solver"),
+        ({"type": '"Lion"'}, "the Lion solver"),
         ({"type": '"RMSProp"'}, "the RMSProp solver takes no momentum"),
         ({"type": '"Adam"', "momentum2": 1}, "needs a momentum2 from 0 to below 1"),
     ],

@@ -1,23 +1,33 @@
 """Runs crops through pycaffe. This file runs in Caffe's Python, and imports nothing of ours.
 
     python score.py DEPLOY WEIGHTS INPUT_BLOB OUTPUT_BLOB GPU      (GPU is -1 for the CPU)
+    python score.py DEPLOY          (prints the shapes of the blobs and the parameters, as JSON)
 
 Requests come on stdin: a line with N, then N x C x H x W float32 values.
 Replies go to stdout: a line with D, then N x D float32 values. The first reply is the line
 "ready" alone. End of input ends the process; Caffe's own messages go to stderr.
 """
 
+import json
 import os
 import sys
 
 
 def main() -> None:
-    deploy, weights, source, blob, gpu = sys.argv[1:]
+    deploy, *rest = sys.argv[1:]
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever Caffe prints must not land among the replies
     import caffe
     import numpy as np
 
+    if not rest:
+        net = caffe.Net(deploy, caffe.TEST)
+        blobs = {name: blob.data.shape for name, blob in net.blobs.items()}
+        params = {name: [blob.data.shape for blob in own] for name, own in net.params.items()}
+        replies.write(json.dumps([blobs, params]).encode())
+        replies.flush()
+        return
+    weights, source, blob, gpu = rest
     if int(gpu) >= 0:
         caffe.set_device(int(gpu))
         caffe.set_mode_gpu()

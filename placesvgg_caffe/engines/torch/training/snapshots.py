@@ -1,10 +1,9 @@
 """Writing a training's snapshots."""
 
 from ....data.run_inputs import RunInputs
-from ....formats import wire
 from ....formats.log import snapshot_line, solver_log
-from ....formats.solverstate import SolverState, snapshot_name, write_state
-from ....formats.weights import Weights, encode, is_finite
+from ....formats.solverstate import SolverState, write_state
+from ....formats.weights import Weights, is_finite, write_model
 from ....model.provenance import Provenance
 from .ledger import Ledger
 from .parameters import Parameters
@@ -41,13 +40,14 @@ class Snapshots:
 
     def _write(self, weights: Weights, iteration: int, rate_step: int) -> None:
         """The state comes second, so that one never exists without its weights."""
-        model = snapshot_name(self._solver.prefix, iteration, "caffemodel")
-        state = snapshot_name(self._solver.prefix, iteration, "solverstate")
-        solver_log.info(f"Snapshotting to binary proto file {model}")
+        solver, graph = self._solver, self._graph
+        model, state = (solver.snapshot_name(iteration, k) for k in ("caffemodel", "solverstate"))
+        form = "HDF5" if solver.writes_hdf5 else "binary proto"
+        solver_log.info(f"Snapshotting to {form} file {model}")
         record = self._record.of_snapshot(weights, iteration)
-        pieces = encode(weights, self._graph.name, self._graph.types) + record.pieces()
-        wire.write(self._solver.base / model, pieces, durable=True)
-        solver_log.info(f"Snapshotting solver state to binary proto file {state}")
+        path = solver.base / model
+        write_model(path, weights, graph.name, graph.types, record.as_record(), durable=True)
+        solver_log.info(f"Snapshotting solver state to {form} file {state}")
         contents = SolverState(iteration, model, self._params.history(), rate_step, self._seed)
-        write_state(self._solver.base / state, contents)
+        write_state(solver.base / state, contents)
         solver_log.info(snapshot_line(record.identity or ""))

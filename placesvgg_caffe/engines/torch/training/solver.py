@@ -39,7 +39,7 @@ def solve(run: RunInputs, setting: Setting, effects: Effects, record: Provenance
 
 
 def _smaller_batch(run: RunInputs) -> str:
-    batch, rounds = run.train.feeds[0][1].batch_size, run.solver.spec.iter_size
+    batch, rounds = run.train.graph.sources[0].outputs[0][0], run.solver.spec.iter_size
     factor = next((n for n in range(2, batch + 1) if batch % n == 0), None)
     if factor is None:
         return "The net does not fit even with batch_size 1"
