@@ -139,11 +139,11 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new))
 
 
-def snapshot(stem):
+def snapshot(stem, suffix=""):
     """A snapshot's weights and momentum, as one vector."""
-    weights = read_weights(f"{stem}.caffemodel")
+    weights = read_weights(f"{stem}.caffemodel{suffix}")
     blobs = [blob for blobs in weights.values() for blob in blobs]
-    blobs += read_state(Path(f"{stem}.solverstate")).history
+    blobs += read_state(Path(f"{stem}.solverstate{suffix}")).history
     return np.concatenate([blob.ravel() for blob in blobs])
 
 

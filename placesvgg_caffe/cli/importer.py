@@ -30,7 +30,7 @@ def run(args: flags.Args) -> None:
     ending = "no class scores" if record.is_cut_off else f"{max(outputs, default=1)} classes"
     colours = "BGR" if graph.sources[0].outputs[0][1] == 3 else "grey"
     mean = ",".join(f"{value:g}" for value in per_channel(record.mean))
-    mean = mean if record.mean.shape[:2] == (1, 1) else "a mean image"
+    mean = mean if made.mean_image is None else "a mean image"
     name = console.printable(graph.name or args.source)
     print(f"Imported {name} with {ending}. It takes {colours} minus {mean}.")
     print(f"Use it with --model {shlex.quote(str(args.out))}")

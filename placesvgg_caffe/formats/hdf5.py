@@ -74,10 +74,15 @@ def write_numbered(group: Any, blobs: Sequence[np.ndarray]) -> None:
 
 
 def groups_below(group: Any) -> list[tuple[str, Any]]:
-    """In the order in which they were made, which only their addresses in the file tell."""
+    """HDF5 lists them by name. Where their values lie in the file tells the order of writing, at
+    least for those of more than 2 KiB."""
     import h5py
 
-    names: list[str] = []
-    group.visit(names.append)
-    found = [(name, group[name]) for name in names if isinstance(group[name], h5py.Group)]
-    return sorted(found, key=lambda entry: h5py.h5o.get_info(entry[1].id).addr)
+    ends: dict[str, int] = {}
+
+    def note(path: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and (owner := path.rpartition("/")[0]):
+            ends[owner] = max(ends.get(owner, 0), item.id.get_offset() or 0)
+
+    group.visititems(note)
+    return [(name, group[name]) for name in sorted(ends, key=ends.__getitem__)]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,31 +42,34 @@ def _is_import(path: Path) -> bool:
     return (read_provenance(path).identity or "").startswith(_MARK)
 
 
-def _is_mean_of_import(path: Path) -> bool:
-    weights = path.with_name(WEIGHTS_FILE)
-    recorded = read_provenance(weights).mean
-    return (
-        _is_import(weights) and recorded is not None and np.array_equal(recorded, read_mean(path))
-    )
-
-
 _IMPORT = Kind("an earlier import", _is_import, needs_overwrite=True, follows_links=False)
-_MEAN = Kind("the mean of an earlier import", _is_mean_of_import, follows_links=False)
+
+
+def _earlier_mean(weights: Path) -> Kind:
+    """It is known by the weights beside it, which can no longer be read once they are claimed."""
+    recorded = None
+    with suppress(InputError):
+        recorded = read_provenance(weights).mean if _is_import(weights) else None
+
+    def is_it(path: Path) -> bool:
+        return recorded is not None and np.array_equal(recorded, read_mean(path))
+
+    return Kind("the mean of an earlier import", is_it, follows_links=False)
 
 
 def import_model(job: Import) -> Conversion:
+    weights, mean_file = job.out / WEIGHTS_FILE, job.out / MEAN_FILE
+    earlier_mean = _earlier_mean(weights)
     with protected(_inputs(Path(job.source))), ExitStack() as claims:
-        claims.enter_context(claimed(job.out / WEIGHTS_FILE, _IMPORT, job.overwrite))
+        claims.enter_context(claimed(weights, _IMPORT, job.overwrite))
         made = _convert(job)
-        mean = made.record.mean
-        has_mean_image = mean is not None and mean.shape[:2] != (1, 1)
-        if has_mean_image:
-            claims.enter_context(claimed(job.out / MEAN_FILE, _MEAN, job.overwrite))
+        if made.mean_image is not None:
+            claims.enter_context(claimed(mean_file, earlier_mean, job.overwrite))
         write_generated(job.out, made.texts, job.overwrite)
-        if mean is not None and has_mean_image:
-            write_mean(job.out / MEAN_FILE, mean)
-        record = replace(made.record, identity=_MARK + blob_digest(made.weights)).as_record()
-        write_model(job.out / WEIGHTS_FILE, made.weights, made.graph.name, made.graph.types, record)
+        if made.mean_image is not None:
+            write_mean(mean_file, made.mean_image)
+        record = replace(made.record, identity=_MARK + blob_digest(made.weights))
+        write_model(weights, made.weights, made.graph.name, made.graph.types, record.as_record())
     return made
 
 

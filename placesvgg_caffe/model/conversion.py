@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from ..data.records import MEAN_FILE
 from ..data.views import as_stored
 from ..formats import prototxt
@@ -23,8 +25,13 @@ from .provenance import Provenance, as_typed
 class Conversion:
     graph: Graph
     weights: Weights
-    record: Provenance  # a mean image in it also becomes a file
+    record: Provenance
     texts: dict[Path, str]
+
+    @property
+    def mean_image(self) -> np.ndarray | None:
+        mean = self.record.mean
+        return None if mean is None or mean.shape[:2] == (1, 1) else mean
 
 
 def in_stock_caffe(model: TrainedModel) -> Conversion:

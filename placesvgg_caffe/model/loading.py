@@ -46,7 +46,8 @@ def read_model(
             f"{describe(str(path), deploy.missing, advises=False)}\nForks number their fields "
             "differently. Give the model's prototxt as --model, and this file as --weights"
         )
-    around, record = read_surroundings(files, deploy), with_mean_file(provenance, path)
+    around = read_surroundings(files, deploy)
+    record = with_mean_file(provenance, path, says_so=around.testing.mean is None)
     given = stated.images()
     try:
         channels, height, width = input_shape(deploy, stored, record, around, given)

@@ -69,22 +69,21 @@ def _read_layer(stored: StoredLayer, layer: Message) -> None:
         elif stored.is_old and field.field_number == _V1_TYPE:
             layer.foreign.add(name="type", text=f"type: {field.data}")
     kind = TYPES.get(current_type(choice(layer, "type")) if stored.is_old else layer.type)
-    for name in filter(None, ("transform_param", kind and kind.block)):
-        if found := [blocks[number] for number in _numbers_of(name, blocks, stored.is_old)]:
-            _read_block(found, getattr(layer, name))
+    own = kind.block if kind else None
+    agreed = {name: numbers[stored.is_old] for name, numbers in BLOCK_NUMBERS.items()}
+    for name in filter(None, ("transform_param", own)):
+        if (number := agreed.get(name)) and number in blocks:
+            _read_block(blocks[number], getattr(layer, name))
+    # A block whose number differs from fork to fork is the one that no other block can be.
+    rest = [n for n in blocks if n >= _FIRST_FREE[stored.is_old] and n not in agreed.values()]
+    if own and not agreed.get(own) and len(rest) == 1:
+        _read_block(blocks[rest.pop()], getattr(layer, own))
+    for number in rest:
+        layer.foreign.add(name=f"number {number}")
 
 
-def _numbers_of(name: str, blocks: dict[int, bytes], is_old: bool) -> list[int]:
-    """A block whose number differs from fork to fork is the one that no other block can be."""
-    if (agreed := BLOCK_NUMBERS.get(name, (None, None))[is_old]) is not None:
-        return [agreed] if agreed in blocks else []
-    taken = {numbers[is_old] for numbers in BLOCK_NUMBERS.values()}
-    return [number for number in blocks if number not in taken and number >= _FIRST_FREE[is_old]]
-
-
-def _read_block(candidates: list[bytes], block: Message) -> None:
+def _read_block(data: bytes, block: Message) -> None:
     try:
-        (data,) = candidates
         _copy_block(_parsed(block.DESCRIPTOR.name, data), block)
     except (DecodeError, ValueError):
         block.foreign.add(name="of another fork")

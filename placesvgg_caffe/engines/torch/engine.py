@@ -60,10 +60,10 @@ class TorchEngine(Engine):
 
     def refusals(self, run: RunInputs) -> Iterator[str]:
         solver, spec = run.solver, run.solver.spec
+        policy = f"the lr_policy '{spec.lr_policy}', which must be one of {', '.join(POLICIES)}"
         refused = {
             f"the {solver.method} solver": solver.method.upper() not in RULES,
-            f"the lr_policy '{spec.lr_policy}', which must be one of {', '.join(POLICIES)}": spec.lr_policy
-            not in POLICIES,
+            policy: spec.lr_policy not in POLICIES,
             "snapshot_diff": spec.snapshot_diff,
             "debug_info": spec.debug_info,
             "group_id": len(set(spec.group_id)) > 1,

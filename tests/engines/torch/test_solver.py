@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +21,12 @@ from helpers import (
     write_solver,
 )
 from recorded import assert_as_in_caffe
+from trainings import FP32, TIED, assert_same_training, figures
 
 from placesvgg_caffe import read_weights
 from placesvgg_caffe.engines.torch.training.gradients import Gradients
 from placesvgg_caffe.formats.log import read_log
-from placesvgg_caffe.formats.solverstate import read_state
 
-FP32 = ("--precision", "fp32")
 SOLVERS = {
     "step": {},
     "fixed": {"lr_policy": '"fixed"', "average_loss": 4},
@@ -49,8 +48,6 @@ SOLVERS = {
 }
 
 
-TIED = """param { name: "tied" }
-    inner_product_param { num_output: 16 weight_filler { type: "xavier" } }"""
 RELU = 'layer { name: "relu1"'
 NETS = {
     "batch norm": (
@@ -83,39 +80,6 @@ NETS = {
     "frozen layer": ("lr_mult: 0.5", "lr_mult: 0"),
     "mean file": ("mean_value: 120", 'mean_file: "train_db/mean.binaryproto"'),
 }
-
-
-def figures(log):
-    """Every loss, rate and output that a log states, in order."""
-    found = re.findall(
-        r"\] +(Iteration \d+|T\w+ net output #\d+:)(?: \(.*\))?,? (\S+) = (\S+)", log
-    )
-    return [entry[:2] for entry in found], [float(entry[2]) for entry in found]
-
-
-def outcome(stem, log):
-    weights = read_weights(f"{stem}.caffemodel")
-    arrays = {f"{name} {n}": blob for name in weights for n, blob in enumerate(weights[name])}
-    history = read_state(Path(f"{stem}.solverstate")).history
-    arrays |= {f"history {n}": blob for n, blob in enumerate(history)}
-    logged = {f"{n} {label}": value for n, (label, value) in enumerate(zip(*figures(log)))}
-    assert logged
-    return arrays, logged
-
-
-def assert_same_training(cli, title, **settings):
-    cli("train", "--solver", write_solver("zero", max_iter=0, random_seed=1))
-    start = ["-weights", "zero_iter_0.caffemodel"]
-    log = cli("train", "-solver", write_solver("ours", **settings), *start, *FP32)
-    arrays, logged = outcome("ours_iter_12", log)
-
-    @cache
-    def theirs():
-        log = run(CAFFE / "caffe", "train", "-solver", write_solver("caffe", **settings), *start)
-        return outcome("caffe_iter_12", log)
-
-    assert_as_in_caffe(f"training {title}", arrays, lambda: theirs()[0], atol=2e-6, rtol=2e-6)
-    assert_as_in_caffe(f"log {title}", logged, lambda: theirs()[1], rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", SOLVERS)
