@@ -102,9 +102,13 @@ def test_torch_compile_takes_a_layer_whole(cases, kind):
 
 
 def test_the_manual_lists_every_layer_type():
-    table = (ROOT / "docs/caffe-support.md").read_text().partition("## Layers")[2].split("\n\n")[1]
-    first_cells = " ".join(row.split("|")[1] for row in table.splitlines()[2:])
-    assert set(re.findall(r"[A-Z]\w+", first_cells)) == set(TYPES)
+    def listed(title):
+        section = (ROOT / "docs/caffe-support.md").read_text().split(f"## {title}\n")[1]
+        rows = re.findall(r"^\|(.*?)\|", section.partition("\n## ")[0], re.M)
+        return set(re.findall(r"[A-Z]\w+", " ".join(rows[2:])))
+
+    assert listed("Other forks' layers") == set(OF_FORKS)
+    assert listed("Layers") == set(TYPES) - (set(OF_FORKS) - set(SETTINGS))
 
 
 def test_every_layer_type_is_covered():
