@@ -18,10 +18,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_folder(tmp_path, tmp_path_factory, monkeypatch):
     from helpers import CAFFE
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("CAFFE_BIN", str(CAFFE / "caffe"))
     monkeypatch.setenv("CAFFE_PYTHON", str(CAFFE / "python"))
 

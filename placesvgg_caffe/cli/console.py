@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from ..formats.log import CaffeFormatter, solver_log
@@ -72,6 +72,13 @@ def _lines(label: str, total: int, unit: str) -> Iterator[progress.Advance]:
             say(f"{label}: {done:,} of {total:,} {unit}, {left}")
 
     yield advance
+
+
+def above_bars() -> AbstractContextManager[object]:
+    """For printing results while a progress bar may be on the same terminal."""
+    if sys.stdout.isatty() and "tqdm" in sys.modules:
+        return sys.modules["tqdm"].tqdm.external_write_mode(_messages)
+    return nullcontext()
 
 
 class _AboveBars(logging.Handler):

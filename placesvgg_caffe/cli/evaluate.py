@@ -9,6 +9,7 @@ def add_arguments(parser: flags.Parser) -> None:
     flags.add_model(parser, several=True)
     flags.add_source(parser)
     flags.add_sweep(parser)
+    flags.add_groups(parser)
     flags.add_output(parser, "--json", kinds.EVALUATION, metavar="F", help="write the figures")
     what = "write images x classes probabilities"
     flags.add_output(parser, "--scores", kinds.SCORES, metavar="F.npy", help=what)
@@ -24,7 +25,8 @@ def describe(protocol: dict[str, Any]) -> str:
         if protocol["mean"] == "image"
         else f"mean {','.join(map(str, protocol['mean']))}"
     )
-    parts = [f"Resized to {size}", f"{views} at {crop}", mean, f"scale {protocol['scale']:g}"]
+    how = f" ({protocol['resize']}, antialiased)" if "resize" in protocol else ""
+    parts = [f"Resized to {size}{how}", f"{views} at {crop}", mean, f"scale {protocol['scale']:g}"]
     return "; ".join([*parts, protocol["engine"]])
 
 
@@ -33,8 +35,9 @@ def run(args: flags.Args) -> None:
 
     with flags.scoring(args) as scoring:
         source = flags.source(args, scoring.model)
+        groups = flags.groups(args, scoring.model)
         with flags.shared(args, scoring):
-            found = evaluate(scoring, source, flags.sweep(args), args.scores).summary
+            found = evaluate(scoring, source, flags.sweep(args), args.scores, groups).summary
     if not scoring.leads:
         return
     if args.json:

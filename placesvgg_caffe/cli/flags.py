@@ -17,6 +17,7 @@ from ..runtime.signals import Effects
 from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
+    from ..data.groups import Groups
     from ..data.sources import Source
     from ..engines.protocol import Engine
     from ..engines.tasks import Training
@@ -166,6 +167,17 @@ def source(args: Args, opened: "TrainedModel", labelled: bool = True) -> "Source
 def add_sweep(parser: Parser) -> None:
     parser.add_argument("--views", type=int, choices=[1, 10], default=10, help="default: 10")
     parser.add_argument("--batch-size", type=count, metavar="N", help="images at a time")
+
+
+def add_groups(parser: Parser) -> None:
+    what = "sum classes into groups; each line is a class and its group"
+    parser.add_argument("--groups", type=Path, metavar="FILE", help=what)
+
+
+def groups(args: Args, opened: "TrainedModel") -> "Groups | None":
+    from ..data.groups import read_groups
+
+    return read_groups(args.groups, opened.classes, opened.class_count) if args.groups else None
 
 
 def add_blob(parser: Parser) -> None:

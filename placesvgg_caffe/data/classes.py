@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from ..runtime.errors import InputError, some
+from . import imagenet
 from .parts import part_named
 
 # Places and SUN file classes under their first letter, as in a/abbey and b/bakery/shop.
@@ -84,10 +85,19 @@ class _Numbering:
             synset = _SYNSET.match(name)
             for spelling in (name, _COUNTER.sub("", name), synset[0] if synset else name):
                 self._loose[_loosely(spelling)].add(number)
+        # ImageNet's folders go by synset or by number.
+        if len(classes) == imagenet.COUNT and list(classes) == list(imagenet.synsets()):
+            for number, synset_id in enumerate(imagenet.synsets().values()):
+                self._exact |= {synset_id: number, str(number): number}
 
     def get(self, name: str) -> int | None:
         meant = self._loose.get(_loosely(name), ())
         return self._exact.get(name, min(meant) if len(meant) == 1 else None)
+
+
+def number_finder(classes: Sequence[str]) -> Callable[[str], int | None]:
+    """A function that gives the number of a class's name in any spelling, if it is one."""
+    return _Numbering(classes).get
 
 
 def numbers_of(names: Sequence[str], classes: Sequence[str], owner: object) -> list[int]:

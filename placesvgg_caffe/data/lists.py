@@ -54,6 +54,16 @@ def read_list(path: Path, root: Path | None = None) -> ImageSet:
     return _by_number(path, root, lines)
 
 
+def read_paths(path: Path) -> list[Path]:
+    """The images of a list, with or without labels. Those that are missing keep their place."""
+    names = [_path_in(line) for line in _without_index(path, None, _entries(path)) if line]
+    if not names:
+        raise InputError(f"list {path} names no images")
+    listed = ImageSet(path, find_root(path, names[:_SAMPLE]), names, np.zeros(len(names), int))
+    located, _ = listed.locate()
+    return [located.path(index) for index in range(len(located))]
+
+
 def _entries(path: Path) -> list[str]:
     """A list's lines, with the header and the comments made empty so that the rest keep count."""
     text = read_text(path, "list", SIZE_LIMIT).replace("\\", "/")

@@ -27,6 +27,7 @@ from ..runtime.outputs import (
 from ..runtime.parallel import ahead, cores
 from . import images, records
 from .copies import mark_of
+from .fitting import Resize, fit
 from .imageset import ImageSet
 from .label_files import write_classes
 from .views import Size, as_size
@@ -53,6 +54,7 @@ class PackOptions:
     skip_bad: bool = False
     overwrite: bool = False
     is_grey: bool = field(default=False, repr=False)
+    resize: Resize | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -61,7 +63,7 @@ class PackOptions:
     @property
     def key(self) -> str:
         """What a run knows its databases by. Stored runs depend on this text."""
-        return repr(self) + (" in grey" if self.is_grey else "")
+        return repr(self) + " in grey" * self.is_grey + str(self.resize or "")
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
         summary["sample"] = _marks(source.take(range(0, len(source), len(source) // _SAMPLE + 1)))
         if source.held_out:
             summary["held_out"] = _marks(source.held_out)
+        if options.resize:
+            summary["resize"] = str(options.resize)
         if source.names_inferred:
             summary["names_inferred"] = True
         write_json(folder / records.SUMMARY_FILE, summary)
@@ -193,7 +197,7 @@ def _convert(source: ImageSet, span: range, options: PackOptions) -> _Chunk:
             chunk.problems.append(str(error))
             continue
         chunk.checksum = zlib.crc32(data, chunk.checksum ^ label)
-        image = images.resize(decoded, size)
+        image = fit(decoded, size, options.resize)
         if options.encode:
             keep = (
                 options.encode == "jpg" and image is decoded and images.is_plain_jpeg(data, image)

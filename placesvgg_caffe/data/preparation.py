@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .fitting import Resize
 from .views import Size, View, cut
 
 
@@ -31,6 +32,7 @@ class Preparation:
     size: Size  # that images are resized to
     crop: Size
     channels: int
+    resize: Resize | None = None
 
     @property
     def cuts_first(self) -> bool:

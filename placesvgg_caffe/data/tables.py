@@ -11,7 +11,7 @@ import numpy as np
 from ..formats import hdf5
 from ..formats.schema import Message
 from ..net.shapes import Shape, show
-from ..runtime.errors import InputError, some
+from ..runtime.errors import InputError, Unsupported, some
 from ..runtime.files import MIB, fingerprint, read_text
 
 _SAMPLE = 16  # rows of each file, by which it is told from others
@@ -24,23 +24,18 @@ class Tables:
 
     def __init__(self, listed: Path, base: Path, names: Sequence[str]) -> None:
         self.origin, self.names = listed, list(names)
-        lines = (
-            read_text(listed, "list of HDF5 files", 16 * MIB) if not hdf5.is_hdf5(listed) else ""
-        )
-        self.files = [
-            _find(line.strip(), base, listed) for line in lines.splitlines() if line.strip()
-        ]
+        text = "" if hdf5.is_hdf5(listed) else read_text(listed, "list of HDF5 files", 16 * MIB)
+        self.files = [file for line in text.splitlines() for file in _files(line, base, listed)]
         if not self.files:
             raise InputError(f"{listed} must be a text file that names an HDF5 file on each line")
         shapes = [self._shapes_in(file) for file in self.files]
         self.row_shapes = [shape[1:] for shape in shapes[0]]
         for file, own in zip(self.files, shapes):
-            lengths = {shape[:1] for shape in own}
-            if [shape[1:] for shape in own] != self.row_shapes or len(lengths) > 1 or not own[0]:
-                raise InputError(
-                    f"{file} has arrays of {', '.join(map(show, own))}. All need as many rows, and "
-                    f"each row the shape that it has in {self.files[0]}"
-                )
+            if len({shape[:1] for shape in own}) > 1 or not own[0]:
+                listing = ", ".join(map(show, own))
+                raise InputError(f"{file} has arrays of {listing}, but all need as many rows")
+            if list(map(_row, own)) != list(map(_row, shapes[0])):
+                raise Unsupported(f"rows of other shapes in {file} than in {self.files[0]}")
         self.counts = [own[0][0] for own in shapes]
         if not len(self):
             raise InputError(f"the files in {listed} have no rows")
@@ -71,6 +66,16 @@ class Tables:
                     zlib.crc32(np.asarray(file[name][rows]).tobytes()) for name in self.names
                 ]
         return fingerprint(self.counts, samples)
+
+
+def _row(shape: Shape) -> list[int]:
+    return [length for length in shape[1:] if length != 1]
+
+
+def _files(line: str, base: Path, listed: Path) -> list[Path]:
+    """A line is one name, unless there is no such file: Caffe splits it at every space."""
+    whole = _find(line.strip(), base, listed)
+    return [whole] if whole.is_file() else [_find(name, base, listed) for name in line.split()]
 
 
 def _find(name: str, base: Path, listed: Path) -> Path:
@@ -112,5 +117,5 @@ class TableFeed:
                 epoch, place = divmod(number * self.batch_size + slot, len(self.source))
                 file, row = self._order(seed, epoch if self._shuffles else 0)[place].tolist()
                 for array, whole in zip(arrays, self._arrays(file)):
-                    array[slot] = whole[row]
+                    array[slot] = whole[row].reshape(array.shape[1:])
         return arrays

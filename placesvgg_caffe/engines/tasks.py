@@ -26,3 +26,4 @@ class Measurement:
     phase: str
     level: int = 0
     stages: Sequence[str] = ()
+    base: Path = Path()  # the folder that the net's paths are relative to

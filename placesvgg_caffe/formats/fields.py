@@ -33,7 +33,7 @@ ENUMS = {
 }
 
 # {settings} stands for the field that each layer type brings, such as convolution_param.
-_ANY_LAYER = "loss_weight:float[] transform_param:Transform {settings} loss_param:Loss"
+_ANY_LAYER = "transform_param:Transform {settings} loss_param:Loss"
 
 TEXT = {
     "Net": """name:string@1 input:string[]@3 input_dim:int32[]@4 input_shape:Shape[]@8 state:State
@@ -46,10 +46,11 @@ TEXT = {
     "Filler": """type:string@1=constant value:float@2 min:float@3 max:float@4=1 mean:float@5
         std:float@6=1 sparse:int32@7=-1 variance_norm:Fan@8""",
     "Layer": f"""name:string@1 type:string@2 bottom:string[]@3 top:string[]@4 include:Rule[]
-        exclude:Rule[] phase:Phase param:Param[]@6 propagate_down:bool[] {_ANY_LAYER}""",
+        exclude:Rule[] phase:Phase param:Param[]@6 propagate_down:bool[] loss_weight:float[]@5
+        {_ANY_LAYER}""",
     "V1Layer": f"""name:string@4 type:V1Type@5 bottom:string[]@2 top:string[]@3 include:Rule[]
         exclude:Rule[] param:string[]@1001 blob_share_mode:Sharing[] blobs_lr:float[]@7
-        weight_decay:float[]@8 {_ANY_LAYER} layer:V0Layer""",
+        weight_decay:float[]@8 loss_weight:float[]@35 {_ANY_LAYER} layer:V0Layer""",
     "V0Layer": """name:string@1 type:string@2 blobs_lr:float[]@51 weight_decay:float[]@52
         num_output:uint32@3 biasterm:bool@4 weight_filler:Filler@5 bias_filler:Filler@6
         kernelsize:uint32@8 stride:uint32@10 pad:uint32@7 group:uint32@9 pool:Pool@11

@@ -1,6 +1,6 @@
 """Opening and writing Caffe's HDF5 files. Only here is h5py imported, and only when one is met."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime import outputs
-from ..runtime.errors import InputError, first_line
+from ..runtime.errors import InputError, first_line, some
 from ..runtime.files import MIB, require_file
 
 SUFFIX = ".h5"
@@ -22,6 +22,11 @@ def is_hdf5(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+def naming_problem(layers: Iterable[str]) -> str | None:
+    odd = [name for name in layers if "/" in name or name in ("", ".")]
+    return f"Caffe cannot keep layers with names like {some(odd, 2)} in HDF5" if odd else None
 
 
 @contextmanager

@@ -44,9 +44,13 @@ def require_pixel_range(mean: np.ndarray) -> None:
 def read_mean(path: Path) -> np.ndarray:
     require_file(path, "mean file", SIZE_LIMIT)
     load = {".npy": _from_npy, ".mat": _from_mat}.get(path.suffix.lower(), _from_blob)
-    mean = load(path)
+    return as_mean(load(path), f"mean file {path}")
+
+
+def as_mean(mean: np.ndarray, origin: str) -> np.ndarray:
+    """From a value for each channel, or an image with its channels first or last."""
     if mean.dtype.kind not in "fiu" or not mean.size or not np.isfinite(mean).all():
-        raise InputError(f"mean file {path} must hold finite numbers")
+        raise InputError(f"{origin} must hold finite numbers")
     if mean.size in (1, 3):
         return mean.astype(np.float32).reshape(1, 1, -1)
     if mean.ndim == 4 and len(mean) == 1:
@@ -56,7 +60,7 @@ def read_mean(path: Path) -> np.ndarray:
     if mean.ndim == 3 and len(mean) in (1, 3):
         mean = mean.transpose(1, 2, 0)
     if mean.ndim != 3 or mean.shape[2] not in (1, 3):
-        raise InputError(f"mean file {path} has shape {mean.shape}, which is not an image's")
+        raise InputError(f"{origin} has shape {mean.shape}, which is not an image's")
     return np.ascontiguousarray(mean, np.float32)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime import outputs
+from ..runtime.errors import InputError
 from . import hdf5, wire
 
 Weights = dict[str, list[np.ndarray]]
@@ -126,6 +127,8 @@ def write_model(
 ) -> None:
     """`types` has the type of each layer, by its name. As in Caffe, .h5 means HDF5."""
     if path.suffix == hdf5.SUFFIX:
+        if problem := hdf5.naming_problem(weights):
+            raise InputError(f"cannot write {path}: {problem}")
         with hdf5.writing(path, durable) as file:
             for name, blobs in weights.items():
                 hdf5.write_numbered(file.require_group(f"data/{name}"), blobs)

@@ -42,7 +42,9 @@ class Model:
 
     def predict(self, images: Images, top: int = 5, views: int = 10) -> list[list[Guess]]:
         """The most probable classes of each image, best first."""
-        return [best_guesses(self._model, row, top) for row in self.probabilities(images, views)]
+        return [
+            best_guesses(self._model.name_of, row, top) for row in self.probabilities(images, views)
+        ]
 
     def features(self, images: Images, blob: str | None = None, views: int = 10) -> np.ndarray:
         """N x D values of a blob (fc6), after any in-place ReLU, averaged over the views."""
@@ -112,14 +114,20 @@ def _size(size: object) -> Size | None:
     return int(sides[0]), int(sides[1])
 
 
+def _labels(labels: PathName | Iterable[str] | None) -> Path | list[str] | None:
+    if labels is None or isinstance(labels, str | PathLike):
+        return Path(labels) if labels else None
+    return [str(name) for name in labels]
+
+
 def load_model(
     deploy: PathName,
     weights: PathName | None = None,
     *,
-    mean: PathName | Sequence[float] | None = None,
+    mean: PathName | Sequence[float] | np.ndarray | None = None,
     scale: float | None = None,
     size: int | tuple[int, int] | None = None,
-    labels: PathName | None = None,
+    labels: PathName | Iterable[str] | None = None,
     engine: str = "torch",
     precision: str = "fp32",
     gpu: int | Literal["none"] | None = None,
@@ -131,6 +139,6 @@ def load_model(
     if not isinstance(scale, Real | None):
         raise InputError(f"scale must be a number, not {scale!r}")
     opened = open_engine(Compute(engine, precision, _gpus(gpu)))
-    stated = Stated(mean, scale, _size(size), Path(labels) if labels else None)
+    stated = Stated(mean, scale, _size(size), _labels(labels))
     files = locate(Path(deploy), Path(weights) if weights else None)
     return Model(Scoring(open_model(files, stated, opened.observe), opened))

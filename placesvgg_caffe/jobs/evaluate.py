@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import class_finder, folder_of, numbers_of
+from ..data.classes import class_finder, folder_of, number_finder, numbers_of
 from ..data.copies import marked
+from ..data.groups import Groups
 from ..data.imageset import ImageSet, numbers_by_paths
 from ..data.sources import Source
 from ..data.views import centre_index
@@ -84,6 +85,15 @@ def renumbered(labels: np.ndarray, numbers: np.ndarray | None, source: Source) -
 def _mind_trained_images(model: TrainedModel, source: Source) -> None:
     """Weights know the held-out images of a folder that we split for them."""
     refuse_trained_images(model, source)
+    fitted_on = model.provenance.head_sample
+    if fitted_on and isinstance(source, ImageSet) and (seen := marked(source, fitted_on)):
+        found = (
+            f"{source.origin} holds images that the classifier of {model.weights_path} was fitted "
+            f"on, such as {source.name(seen[0])}"
+        )
+        if source.is_held_out_by_us:
+            raise InputError(f"{found}. Evaluate it on new images")
+        log.warning(f"{found}, so these figures are too high")
     held_out = model.provenance.held_out
     count = len(marked(source, held_out)) if held_out and isinstance(source, ImageSet) else 0
     if 0 < count < len(source):
@@ -100,13 +110,28 @@ def _ranks(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return ((probabilities > true) | ((probabilities == true) & earlier)).sum(1)
 
 
+def _is_labelled_by(groups: Groups, source: Source) -> bool:
+    find = number_finder(groups.names)
+    return bool(source.classes) and all(find(name) is not None for name in source.classes or ())
+
+
 def evaluate(
-    scoring: Scoring, source: Source, how: Sweep, scores: Path | None = None
+    scoring: Scoring,
+    source: Source,
+    how: Sweep,
+    scores: Path | None = None,
+    groups: Groups | None = None,
 ) -> Evaluation:
-    """Score every image once. `scores` receives the N x classes averaged probabilities."""
+    """Score every image once. `scores` receives the N x classes averaged probabilities. With
+    `groups`, those take the classes' place, and the images may be labelled by either."""
     model, blob = scoring.model, scoring.model.scores.blob
     model.require_classifier()
-    numbers = renumbering(model, source)
+    to_group = groups.of_class if groups else None
+    if groups and _is_labelled_by(groups, source):
+        numbers: np.ndarray | None = np.array(numbers_of(source.classes or (), groups.names, ""))
+        to_group = None
+    else:
+        numbers = renumbering(model, source)
     _mind_trained_images(model, source)
 
     def checked(labels: np.ndarray) -> np.ndarray:
@@ -118,10 +143,12 @@ def evaluate(
                 f"{source.origin} has the label {bad}, outside the model's "
                 f"[0, {model.class_count}).{hint}"
             )
-        return labels
+        return labels if to_group is None else to_group[labels]
 
     def averaged_and_centre(values: np.ndarray) -> np.ndarray:
         probabilities = model.as_probabilities(values)
+        if groups and len(values):
+            probabilities = groups.summed(probabilities)
         return np.stack([probabilities.mean(1), probabilities[:, centre_index(how.views)]], 1)
 
     if isinstance(source, ImageSet):
@@ -130,7 +157,7 @@ def evaluate(
     with ExitStack() as stack:
         file = stack.enter_context(writing(scores)) if scores and scoring.leads else None
         if file:
-            begin_npy(file, (len(source), model.class_count))
+            begin_npy(file, (len(source), len(groups.names) if groups else model.class_count))
         batches = scoring.sweep(source, blob, how, averaged_and_centre, "Evaluating")
         for both, labels in batches:
             averaged, centre = both[:, 0], both[:, 1]
@@ -146,4 +173,6 @@ def evaluate(
         **{f"centre_top{k}": 100 * float(np.mean(centre_rank < k)) for k in (1, 5)},
         "protocol": scoring.protocol(blob, how),
     }
+    if groups:
+        summary["groups"] = groups.names
     return Evaluation(summary, labels, predicted, confidence)

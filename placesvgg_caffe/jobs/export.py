@@ -49,6 +49,7 @@ def export(scoring: Scoring, out: Path) -> float:
             "layout": EXPORT_LAYOUT,
             "resize_to": list(whole.size),
             "crop": list(whole.crop),
+            "resize": str(whole.resize or "caffe"),
         },
     }
     crops = _probes(of_crops.mean, whole.crop, whole.channels)

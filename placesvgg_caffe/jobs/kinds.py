@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,14 @@ def _are_features(path: Path) -> bool:
     return arrays - {"names", "classes"} == {"features", "labels"}
 
 
+def _is_prediction_table(path: Path) -> bool:
+    """Unless its owner has added a column to it."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(
+            re.fullmatch(r"image(,name\d+,label\d+,probability\d+)+\n", file.readline(1 << 20))
+        )
+
+
 def _holds(path: Path, sign: bytes) -> bool:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as memory:
         return memory.rfind(sign) >= 0
@@ -49,6 +58,7 @@ TRANSFER = Kind(
 PREDICTIONS = Kind(
     "a file of earlier predictions", lambda path: {"image", "predictions"} <= _json(path)[0].keys()
 )
+PREDICTION_TABLE = Kind("a table of earlier predictions", _is_prediction_table)
 SCORES = Kind("a file of earlier scores", _are_scores)
 FEATURES = Kind("a file of earlier features", _are_features)
 EXPORT = Kind("an earlier export", lambda path: _holds(path, EXPORT_LAYOUT.encode()))

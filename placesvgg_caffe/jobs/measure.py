@@ -9,16 +9,18 @@ from ..engines.protocol import Engine
 from ..engines.tasks import Measurement
 from ..formats import prototxt
 from ..formats.weights import read_weights
-from ..model.files import TRAIN_VAL_FILE, is_prototxt
-from ..model.meaning import Stated
+from ..model.accounts import Account
+from ..model.files import TRAIN_VAL_FILE, folders_above, is_prototxt
+from ..model.loading import find_net
 from ..model.provenance import read_provenance
+from ..model.surroundings import training_nets_in
 from ..net import messages
 from ..net.matching import load_complete
-from ..net.solver import NetSource
+from ..net.solver import NetSource, base_of_data
 from ..net.wiring import compare_wiring
 from ..runtime.errors import InputError
 from ..runtime.outputs import write_text
-from .opening import locate, open_model
+from .opening import locate, provenance_of
 
 
 def measure(job: Measurement, engine: Engine, size: tuple[int, int] | None = None) -> None:
@@ -27,19 +29,20 @@ def measure(job: Measurement, engine: Engine, size: tuple[int, int] | None = Non
         _measure(job, engine)
         return
     files = locate(job.model, job.weights)
+    job = replace(job, weights=files.weights.absolute())
     if job.command == "test":
-        train_val = files.folder / TRAIN_VAL_FILE if files.folder else None
-        if not (train_val and train_val.is_file()):
+        nets = training_nets_in(files.folder, read_weights(files.weights)) if files.folder else []
+        if len(nets) != 1:
             raise InputError(f"{job.model} has no {TRAIN_VAL_FILE}. Use 'placesvgg evaluate'")
-        _measure(replace(job, model=train_val, weights=files.weights), engine)
-    elif files.net:
-        _measure(replace(job, model=files.net, weights=files.weights), engine)
-    else:
-        net = open_model(files, Stated(mean=[0], size=size), engine.observe).net
-        with tempfile.TemporaryDirectory() as scratch:
-            deploy = Path(scratch, "deploy.prototxt")
-            write_text(deploy, prototxt.render(net))
-            _measure(replace(job, model=deploy, weights=files.weights), engine)
+        base = base_of_data(nets[0], [Path(), *folders_above(nets[0])])
+        _measure(replace(job, model=nets[0].absolute(), base=base), engine)
+        return
+    allows_missing = engine.observe is not None
+    found = find_net(files, provenance_of(files.weights), Account(size=size), allows_missing)
+    with tempfile.TemporaryDirectory() as scratch:
+        deploy = Path(scratch, "deploy.prototxt")
+        write_text(deploy, prototxt.render(found.net))
+        _measure(replace(job, model=deploy), engine)
 
 
 def _measure(job: Measurement, engine: Engine) -> None:
@@ -47,7 +50,7 @@ def _measure(job: Measurement, engine: Engine) -> None:
         raise InputError(f"{job.model} is text, so it needs its caffemodel as --weights")
     state = messages.State(phase=job.phase, level=job.level, stage=job.stages)
     written = prototxt.parse(job.model, messages.Net())
-    net = open_net(NetSource(written, str(job.model), state), Path())
+    net = open_net(NetSource(written, str(job.model), state), job.base)
     graph = net.graph
     if not engine.observe:
         graph.require_supported()

@@ -53,6 +53,7 @@ def preparation_of(run: RunInputs) -> Provenance:
         names_inferred=feed.source.names_inferred,
         held_out=summary.get("held_out", []),
         sample=summary.get("sample", []),
+        resize=summary.get("resize"),
     )
 
 

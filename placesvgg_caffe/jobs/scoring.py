@@ -5,12 +5,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
-from math import prod
-from typing import Any, Protocol, Self
+from math import inf, prod
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ..data.images import resize
+from ..data.fitting import fit
 from ..data.sources import Source
 from ..data.views import standard_views
 from ..engines.protocol import Engine, Scorer
@@ -22,6 +22,12 @@ from ..runtime.launchers import Place
 from ..runtime.parallel import ahead, cores
 
 Labelled = tuple[np.ndarray, np.ndarray]  # a row for each of some images, and their labels
+Reduce = Callable[[np.ndarray], np.ndarray]
+
+
+class Problem(NamedTuple):
+    position: int
+    message: str
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,7 @@ class Scoring:
             raise InputError(
                 f"the net takes {preparation.channels} channels, not a {show(image.shape)} image"
             )
-        return resize(np.atleast_3d(image), preparation.size)
+        return fit(np.atleast_3d(image), preparation.size, preparation.resize)
 
     def values(
         self, batches: Iterable[tuple[list[np.ndarray], Any]], blob: str, how: Sweep
@@ -117,24 +123,60 @@ class Scoring:
             yield values, tag
 
     def sweep(
+        self, source: Source, blob: str, how: Sweep, reduce: Reduce, label: str
+    ) -> Iterator[Labelled]:
+        """Each image once, in order: what `reduce` makes of its views x D values."""
+        return self._sweep(partial(self._load, source), len(source), blob, how, reduce, label)
+
+    def sweep_readable(
         self,
         source: Source,
         blob: str,
         how: Sweep,
-        reduce: Callable[[np.ndarray], np.ndarray],
+        reduce: Reduce,
+        label: str,
+        on_bad: Callable[[Problem], None],
+    ) -> Iterator[Labelled]:
+        """Likewise for those images that can be read, with their positions in place of labels."""
+        problems: dict[int, InputError] = {}
+
+        def load(indices: range) -> tuple[list[np.ndarray], np.ndarray]:
+            images = {}
+            for index in indices:
+                try:
+                    images[index] = self._load_one(source, index)[0]
+                except InputError as error:
+                    problems[index] = error
+            return list(images.values()), np.array(list(images), np.int64)
+
+        def report(before: float) -> None:
+            for index in sorted(index for index in list(problems) if index < before):
+                on_bad(Problem(index, str(problems.pop(index))))
+
+        for rows, positions in self._sweep(load, len(source), blob, how, reduce, label):
+            report(before=positions[-1])
+            yield rows, positions
+        report(before=inf)
+
+    def _sweep(
+        self,
+        load: Callable[[range], tuple[list[np.ndarray], np.ndarray]],
+        count: int,
+        blob: str,
+        how: Sweep,
+        reduce: Reduce,
         label: str,
     ) -> Iterator[Labelled]:
-        """Each image once, in order: what `reduce` makes of its views x D values."""
         ranks = self._ranks
-        step = min(self.batch_size(how), -(-len(source) // ranks.size))
+        step = min(self.batch_size(how), -(-count // ranks.size))
         # Every rank takes part in every round, with nothing if the images have run out.
-        starts = range(ranks.rank * step, len(source) + ranks.rank * step, step * ranks.size)
-        parts = (range(start, min(start + step, len(source))) for start in starts)
+        starts = range(ranks.rank * step, count + ranks.rank * step, step * ranks.size)
+        parts = (range(start, min(start + step, count)) for start in starts)
         self.scorer(blob)
         threads = max(1, min(8, cores() // 2))
         with (
-            closing(ahead(partial(self._load, source), parts, threads)) as loaded,
-            progress.track(label, len(source)) as advance,
+            closing(ahead(load, parts, threads)) as loaded,
+            progress.track(label, count) as advance,
         ):
             for values, own_labels in self.values(loaded, blob, how):
                 for rows, labels in zip(ranks.gather(reduce(values)), ranks.gather(own_labels)):
@@ -143,20 +185,21 @@ class Scoring:
                         advance(len(labels))
 
     def _load(self, source: Source, indices: range) -> tuple[list[np.ndarray], np.ndarray]:
-        images, labels = [], []
-        for index in indices:
-            image, label = source.load(index, self.model.preparation.channels)
-            try:
-                images.append(self.fit(image))
-            except InputError as error:
-                raise InputError(f"{source.name(index)} in {source.origin}: {error}") from None
-            labels.append(label)
-        return images, np.array(labels, np.int64)
+        loaded = [self._load_one(source, index) for index in indices]
+        return [image for image, _ in loaded], np.array([label for _, label in loaded], np.int64)
+
+    def _load_one(self, source: Source, index: int) -> tuple[np.ndarray, int]:
+        image, label = source.load(index, self.model.preparation.channels)
+        try:
+            return self.fit(image), label
+        except InputError as error:
+            raise InputError(f"{source.name(index)} in {source.origin}: {error}") from None
 
     def protocol(self, blob: str, how: Sweep) -> dict[str, object]:
         """How the images were treated, to be stored beside any figure that came from them."""
         preparation, mean = self.model.preparation, self.model.preparation.mean
-        return {
+        resize = {"resize": str(preparation.resize)} if preparation.resize else {}
+        return resize | {
             "views": how.views,
             "size": list(preparation.size),
             "crop": list(preparation.crop),

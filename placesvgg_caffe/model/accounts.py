@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..data.classes import class_finder, same_classes
+from ..data.fitting import RESIZES
 from ..data.views import Size, as_size
 from ..formats.mean import from_values, per_channel, read_mean
 from ..net.shapes import show
-from .preprocessing import read_preprocessing
+from ..runtime.errors import InputError
+from .preprocessing import read_preprocessing, sidecar_of
 from .provenance import Provenance
 
 
@@ -22,6 +24,7 @@ class Account:
     scale: float | None = None
     size: Size | None = None
     classes: list[str] | None = None
+    resize: str | None = None
 
     def or_else(self, other: "Account") -> "Account":
         said = {key: value for key, value in vars(self).items() if value is not None}
@@ -37,6 +40,8 @@ def _agree(key: str, first: Any, second: Any, exactly: bool) -> bool:
             first, second = np.array(per_channel(first)), np.array(per_channel(second))
         # Means are published rounded to whole grey levels.
         return bool(np.abs(first - second).max() <= 1)
+    if key == "resize":
+        return first == second
     if key == "classes":
         count = min(len(first), len(second))
         return same_classes(first[:count], second[:count])
@@ -51,6 +56,8 @@ def _shown(key: str, value: Any, other: Any) -> str:
         differ = (n for n, pair in enumerate(zip(value, other)) if pair[0] != pair[1])
         label = next(differ, 0)
         return f"'{value[label]}' as class {label}"
+    if key == "resize":
+        return f"the resize '{value}'"
     return f"the scale {value:g}" if key == "scale" else f"images of {show(value)}"
 
 
@@ -71,7 +78,7 @@ def account_of(trained: Provenance, beside: Account) -> Account:
     classes = trained.classes
     if trained.names_inferred and classes and beside.classes:
         classes = classes if any(map(class_finder(beside.classes), classes)) else None
-    return Account(trained.mean, trained.scale, trained.size, classes)
+    return Account(trained.mean, trained.scale, trained.size, classes, trained.resize)
 
 
 def contradictions(trained: Provenance, deploy: Path) -> dict[str, tuple[str, str]]:
@@ -90,4 +97,7 @@ def sidecar_account(deploy: Path) -> Account:
     else:
         mean = from_values(stored.mean)
     size = as_size(stored.size) if stored.size else None
-    return Account(mean, stored.scale, size, list(stored.classes) if stored.classes else None)
+    if stored.resize not in (None, *RESIZES):
+        raise InputError(f"{sidecar_of(deploy)}: 'resize' must be one of {', '.join(RESIZES)}")
+    classes = list(stored.classes) if stored.classes else None
+    return Account(mean, stored.scale, size, classes, stored.resize)

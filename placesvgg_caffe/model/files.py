@@ -9,7 +9,7 @@ from ..runtime.errors import InputError, some
 
 DEPLOY_FILE, TRAIN_VAL_FILE = "deploy.prototxt", "train_val.prototxt"
 WEIGHTS_FILE = "weights.caffemodel"
-CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")  # PyTorch's
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors", ".tar", ".ckpt")  # PyTorch's
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,15 @@ def _weights_in(folder: Path) -> Path:
     return folder / max(filter(None, snapshots), key=lambda match: int(match[2]))[0]
 
 
-def net_in(folder: Path) -> Path | None:
-    """Its deploy file, or else its only net. Without either, the weights may hold the layers."""
-    nets = [
+def nets_in(folder: Path) -> list[Path]:
+    return [
         p for p in _visible(folder) if p.suffix == ".prototxt" and "solver" not in p.name.lower()
     ]
+
+
+def net_in(folder: Path) -> Path | None:
+    """Its deploy file, or else its only net. Without either, the weights may hold the layers."""
+    nets = nets_in(folder)
     for likely in (
         [path for path in nets if path.name == DEPLOY_FILE],
         [path for path in nets if "deploy" in path.name.lower()],
@@ -98,10 +102,14 @@ def net_in(folder: Path) -> Path | None:
     return None
 
 
+def folders_above(file: Path) -> list[Path]:
+    """A net's paths start where Caffe was run, which is usually one of these."""
+    return list(file.resolve().parents[:4])
+
+
 def find_named(name: str, beside: Path) -> Path | None:
-    """A file that a net names. Its path starts where Caffe was run, which is usually above the
-    net's own folder. DIGITS keeps a data set's files in a folder next to the model's."""
+    """A file that a net names. DIGITS keeps a data set's files in a folder next to the model's."""
     folder, parts = beside.resolve().parent, PureWindowsPath(name).parts
-    places = [place / name for place in (folder, *folder.parents[:3])]
+    places = [place / name for place in folders_above(beside)]
     moved = [folder.joinpath(*parts[-1:]), folder.parent.joinpath(*parts[-2:])][: len(parts)]
     return next((path for path in (*places, *moved) if path.is_file()), None)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
@@ -19,14 +19,15 @@ from ..net.scores import Scores, find_scores, is_vector
 from ..net.shapes import show
 from ..net.stored import read_stored_net
 from ..net.text import read_net
-from ..net.wiring import added_gain, compare_wiring
+from ..net.wiring import added_gain, compare_wiring, is_wired
 from ..runtime.errors import InputError, some
+from .accounts import Account
 from .files import DEPLOY_FILE, ModelFiles
 from .input_shape import input_shape, takes_whole_images
 from .meaning import Ends, Stated, settle
 from .model import TrainedModel
 from .provenance import Provenance
-from .surroundings import read_surroundings, with_mean_file
+from .surroundings import Surroundings, read_surroundings, with_mean_file
 
 # Has a deploy net set up by a Caffe that may know more layers than we do.
 Observer = Callable[[Message], Observed]
@@ -34,9 +35,20 @@ Observer = Callable[[Message], Observed]
 log = logging.getLogger(__name__)
 
 
-def read_model(
-    files: ModelFiles, provenance: Provenance, stated: Stated, observe: Observer | None = None
-) -> TrainedModel:
+@dataclass(frozen=True)
+class FoundNet:
+    net: Message
+    origin: str
+    stored: Weights
+    record: Provenance  # with the mean that it names
+    around: Surroundings
+    takes_whole_images: bool
+
+
+def find_net(
+    files: ModelFiles, provenance: Provenance, given: Account, allows_missing: bool
+) -> FoundNet:
+    """The deploy net, with its input."""
     path = files.weights
     files, written = _net_of(files, provenance)
     stored = read_weights(path)
@@ -46,36 +58,55 @@ def read_model(
             f"{describe(str(path), deploy.missing, advises=False)}\nForks number their fields "
             "differently. Give the model's prototxt as --model, and this file as --weights"
         )
-    around = read_surroundings(files, deploy)
+    around = read_surroundings(files, deploy, stored)
     record = with_mean_file(provenance, path, says_so=around.testing.mean is None)
-    given = stated.images()
     try:
-        channels, height, width = input_shape(deploy, stored, record, around, given)
+        net = deploy.with_input(input_shape(deploy, stored, record, around, given))
     except InputError:
-        if deploy.missing and not observe:  # no answer would help
+        if deploy.missing and not allows_missing:  # no answer would help
             raise InputError(describe(deploy.origin, deploy.missing)) from None
         raise
-    net = deploy.with_input((channels, height, width))
-    graph = _deploy_graph(net, deploy.origin, observe)
-    scores = find_scores(graph)
-    is_whole = takes_whole_images(deploy, record)
-    try:
-        weights = load_complete(graph, path, stored).copied
-    except InputError as error:
-        if is_whole:
-            raise InputError(f"with images of {height} x {width} (see --size), {error}") from None
-        raise
+    return FoundNet(net, deploy.origin, stored, record, around, takes_whole_images(deploy, record))
+
+
+def read_model(
+    files: ModelFiles, provenance: Provenance, stated: Stated, observe: Observer | None = None
+) -> TrainedModel:
+    path, given = files.weights, stated.images()
+    found = find_net(files, provenance, given, allows_missing=observe is not None)
+    graph = _deploy_graph(found.net, found.origin, observe)
+    scores, weights = find_scores(graph), _fitted(graph, found, path)
     trained_net = provenance.layers()
-    hidden = compare_wiring(graph, stored, trained_net, str(path))
+    train_val = found.around.training_net
+    has_all = train_val and {layer.name for layer in train_val.layer} >= set(found.stored)
+    wiring = trained_net or (train_val if has_all else None)
+    hidden = compare_wiring(graph, found.stored, wiring, str(path))
     _require_statistics(graph, weights, path)
     why_not = _why_no_classifier(graph, scores, hidden, provenance, path)
+    is_derived = found.around.training_net or not found.around.net
+    if is_derived and (unused := [name for name in found.stored if name not in weights]):
+        log.info(f"Scoring with the head of {graph.learned[-1].name}, without {some(unused, 4)}")
+    _, channels, height, width = graph.sources[0].outputs[0]
     outputs = None if why_not else prod(graph.shapes[scores.blob][1:])
-    ends = Ends(channels, (height, width), outputs, added_gain(graph, trained_net), is_whole)
-    meaning = settle(around, path, record, given, stated.labels, ends)
-    preparation = Preparation(meaning.mean, meaning.scale, meaning.size, ends.crop, channels)
-    return TrainedModel(
-        net, graph, weights, path, provenance, preparation, scores, meaning.classes, why_not
+    gain = added_gain(graph, trained_net or train_val)
+    ends = Ends(channels, (height, width), outputs, gain, found.takes_whole_images)
+    meaning = settle(found.around, path, found.record, given, stated.labels, ends)
+    preparation = Preparation(
+        meaning.mean, meaning.scale, meaning.size, ends.crop, channels, meaning.resize
     )
+    return TrainedModel(
+        found.net, graph, weights, path, provenance, preparation, scores, meaning.classes, why_not
+    )
+
+
+def _fitted(graph: Graph, found: FoundNet, path: Path) -> Weights:
+    try:
+        return load_complete(graph, path, found.stored).copied
+    except InputError as error:
+        if not found.takes_whole_images:
+            raise
+        size = show(graph.sources[0].outputs[0][2:])
+        raise InputError(f"with images of {size} (see --size), {error}") from None
 
 
 def _net_of(files: ModelFiles, provenance: Provenance) -> tuple[ModelFiles, Message]:
@@ -84,7 +115,7 @@ def _net_of(files: ModelFiles, provenance: Provenance) -> tuple[ModelFiles, Mess
         return files, read_net(files.net)
     path = files.weights
     own = provenance.layers() if provenance.identity else read_stored_net(path)
-    if own and any(layer.bottom for layer in own.layer):
+    if own and is_wired(own):
         return files, as_it_ran(own)
     read_weights(path)  # a file of something else has no layers either
     beside = path.with_name(DEPLOY_FILE)

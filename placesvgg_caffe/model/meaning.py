@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ..data.fitting import RESIZES, Resize
 from ..data.label_files import read_classes
 from ..data.views import Size
-from ..formats.mean import from_values, parse_mean, require_pixel_range
+from ..formats.mean import as_mean, parse_mean, require_pixel_range
 from ..net.shapes import show
 from ..runtime.errors import InputError, some
 from ..runtime.generated import was_generated
@@ -33,16 +34,17 @@ log = logging.getLogger(__name__)
 class Stated:
     """What the user says, as flags or keywords."""
 
-    mean: str | PathLike[str] | Sequence[float] | None = None
+    mean: str | PathLike[str] | Sequence[float] | np.ndarray | None = None
     scale: float | None = None
     size: Size | None = None
-    labels: Path | None = None
+    labels: Path | list[str] | None = None
 
     def images(self) -> Account:
         """All but the names, which cannot be read until the net's outputs are known."""
         if isinstance(self.mean, str | PathLike):
             return Account(parse_mean(str(self.mean)), self.scale, self.size)
-        return Account(None if self.mean is None else from_values(self.mean), self.scale, self.size)
+        mean = None if self.mean is None else as_mean(np.asarray(self.mean), "the mean")
+        return Account(mean, self.scale, self.size)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Meaning:
     scale: float
     size: Size
     classes: list[str] | None
+    resize: Resize | None
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,14 @@ def _for_this_net(said: Provenance, ends: Ends, beside: Account = Account()) -> 
         size = None
     if scale not in (None, 1) and ends.gain != 1:
         scale = scale and scale / ends.gain
-    return Account(said.mean, scale, size, account_of(said, beside).classes)
+    return Account(said.mean, scale, size, account_of(said, beside).classes, said.resize)
 
 
-def _stated_classes(labels: Path, trained: Account, ends: Ends) -> list[str]:
+def _stated_classes(labels: Path | list[str], trained: Account, ends: Ends) -> list[str]:
+    if isinstance(labels, list):
+        if ends.outputs not in (None, len(labels)):
+            raise InputError(f"labels has {len(labels)} names for {ends.outputs} outputs")
+        return labels
     classes = read_classes(labels)
     # A net may have been trained on fewer classes than it has outputs.
     if len(classes) != len(trained.classes or ()):
@@ -89,10 +96,10 @@ def _require_agreement(
 ) -> None:
     for key, (then, now) in disagreements(trained, other).items():
         if getattr(given, key) is None:
+            flag = f", or decide with {_FLAGS[key]}" if key in _FLAGS else ""
             raise InputError(
                 f"{weights} was trained with {then}, but {speaker} has {now}. Check that the files "
-                f"belong together. If they do, remove or correct that file, or decide with "
-                f"{_FLAGS[key]}"
+                f"belong together. If they do, remove or correct that file{flag}"
             )
 
 
@@ -101,7 +108,7 @@ def settle(
     weights: Path,
     record: Provenance,
     given: Account,
-    labels: Path | None,
+    labels: Path | list[str] | None,
     ends: Ends,
 ) -> Meaning:
     sidecar = sidecar_of(around.net) if around.net else None
@@ -126,6 +133,8 @@ def settle(
         _require_name_for_each(known.classes, ends, sidecar)
     if known.classes is None:
         known = replace(known, classes=around.loose_classes(ends.outputs))
+    if given.size and known.resize in RESIZES:  # the whole image, at the size that was asked for
+        known = replace(known, resize=str(RESIZES[known.resize]._replace(keeps_aspect=False)))
     return _complete(known, around, weights, record, ends)
 
 
@@ -156,16 +165,20 @@ def _complete(
             size = around.loose_mean.shape[0], around.loose_mean.shape[1]
         elif is_usual or has_sidecar:
             size = (256, 256)
+            if around.training_net:
+                log.info(f"{around.train_val} gives no size, so images are resized to 256 x 256")
         elif not (lost_sidecar or was_cut_from_larger):
             size = ends.crop
-    if scale is None and not lost_sidecar:
+    if scale is None and not (lost_sidecar or around.has_rival_nets):
         scale = 1.0
     if mean is None or scale is None or size is None:
         missing = [key for key, v in dict(mean=mean, scale=scale, size=size).items() if v is None]
         raise InputError(_ask_for(missing, around, weights, record))
     _require_fit(mean, scale, size, ends)
     has_names = ends.outputs is not None and len(known.classes or ()) <= ends.outputs
-    return Meaning(mean, scale, size, known.classes if has_names else None)
+    return Meaning(
+        mean, scale, size, known.classes if has_names else None, RESIZES.get(known.resize or "")
+    )
 
 
 def _ask_for(missing: list[str], around: Surroundings, weights: Path, record: Provenance) -> str:

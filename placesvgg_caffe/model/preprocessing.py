@@ -18,6 +18,7 @@ class Preprocessing:
     scale: float | None = None
     size: int | Sequence[int] | None = None  # a side, or the height and the width
     classes: Sequence[str] | None = None
+    resize: str | None = None  # None is Caffe's
 
 
 def sidecar_of(deploy: Path) -> Path:
@@ -25,9 +26,10 @@ def sidecar_of(deploy: Path) -> Path:
 
 
 def render_preprocessing(preprocessing: Preprocessing) -> str:
-    return (
-        json.dumps({"format": FORMAT, **asdict(preprocessing), "seal": BLANK_SEAL}, indent=2) + "\n"
-    )
+    stated = asdict(preprocessing)
+    if not preprocessing.resize:  # runs know their files by this text
+        del stated["resize"]
+    return json.dumps({"format": FORMAT, **stated, "seal": BLANK_SEAL}, indent=2) + "\n"
 
 
 def read_preprocessing(deploy: Path) -> Preprocessing | None:
@@ -43,6 +45,7 @@ def read_preprocessing(deploy: Path) -> Preprocessing | None:
         "scale": lambda v: v is None or isinstance(v, int | float),
         "size": lambda v: v is None or isinstance(v, int) or (_list_of(v, (int,)) and len(v) == 2),
         "classes": lambda v: v is None or _list_of(v, (str,)),
+        "resize": lambda v: v is None or isinstance(v, str),
     }
     for key, value in {"mean": None, **stored}.items():
         if key not in kinds or not kinds[key](value):

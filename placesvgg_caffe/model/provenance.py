@@ -21,10 +21,12 @@ from ..net import messages
 from ..net.deploying import image_source
 from ..net.layers import type_of
 from ..net.stored import read_stored_net
+from ..net.wiring import is_wired
 from ..runtime.errors import InputError
 from .lineage import Lineage
 
 FORMAT = 1
+_LATER_FIELDS = ("is_cut_off", "resize", "head_sample")  # earlier releases read a record without
 
 Size = tuple[int, int]
 
@@ -46,6 +48,8 @@ class Provenance:
     lineage: Lineage | None = None
     identity: str | None = None  # only our own records have one
     is_cut_off: bool = False  # it was imported without the layers that give its class scores
+    resize: str | None = None  # None is Caffe's
+    head_sample: list[str] = field(default_factory=list)  # of the images that only its SVM saw
 
     def of_snapshot(self, weights: Weights, iteration: int) -> "Provenance":
         lineage = self.lineage and replace(self.lineage, iteration=iteration)
@@ -58,8 +62,8 @@ class Provenance:
 
     def as_json(self) -> dict[str, Any]:
         """Everything but the mean."""
-        left_out = ("mean",) if self.is_cut_off else ("mean", "is_cut_off")  # for earlier releases
-        return {key: value for key, value in asdict(self).items() if key not in left_out}
+        unused = [key for key in _LATER_FIELDS if not getattr(self, key)]
+        return {key: value for key, value in asdict(self).items() if key not in ("mean", *unused)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], mean: np.ndarray | None) -> "Provenance":
@@ -107,7 +111,7 @@ def _from_layers(path: Path) -> Provenance:
         stored = read_stored_net(path)
     except InputError:  # its blobs may still be sound
         return Provenance()
-    if not stored.layer:
+    if not is_wired(stored):
         return Provenance()
     wiring = messages.Net()
     for layer in stored.layer:

@@ -1,6 +1,7 @@
 """What a model's files, other than its weights, say about its images and classes."""
 
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -15,11 +16,13 @@ from ..formats.database import is_lmdb
 from ..formats.foreign import unknown_fields
 from ..formats.mean import read_mean
 from ..formats.schema import Message
+from ..formats.weights import Weights
+from ..net import messages
 from ..net.deploying import Deployable, find_deploy
 from ..net.layers import type_of
 from ..net.text import read_net
 from ..runtime.errors import InputError, some
-from .files import TRAIN_VAL_FILE, ModelFiles, find_named
+from .files import TRAIN_VAL_FILE, ModelFiles, find_named, folders_above, nets_in
 from .preprocessing import sidecar_of
 from .provenance import Provenance, stated_by
 
@@ -32,6 +35,8 @@ class Surroundings:
     train_val: Path | None = None  # the prototxt with these two data layers
     testing: Provenance = Provenance()
     training: Provenance = Provenance()
+    training_net: Message | None = None
+    has_rival_nets: bool = False  # several could be the one that the weights were trained in
     # The files that a folder holds under the usual names.
     loose_mean: np.ndarray | None = None
     labels: Path | None = None
@@ -44,24 +49,43 @@ class Surroundings:
         return classes
 
 
-def read_surroundings(files: ModelFiles, deploy: Deployable) -> Surroundings:
+def read_surroundings(files: ModelFiles, deploy: Deployable, weights: Weights) -> Surroundings:
     found, folder = Surroundings(files.net), files.folder
     if files.net and sidecar_of(files.net).exists():
         return found
     train_val = files.net
-    if folder and deploy.stated_shape and (folder / TRAIN_VAL_FILE).is_file():
-        train_val = folder / TRAIN_VAL_FILE
-        deploy = find_deploy(read_net(train_val), str(train_val), ())
+    if folder and deploy.stated_shape:
+        fitting = training_nets_in(folder, weights)
+        found = replace(found, has_rival_nets=len(fitting) > 1)
+        if len(fitting) == 1:
+            train_val = fitting[0]
+            deploy = find_deploy(read_net(train_val), str(train_val), weights)
     if train_val and deploy.source:
         testing = _of_testing(deploy.source, deploy.input, train_val)
         training = stated_by(deploy.training_source or deploy.source)
         training = with_mean_file(training, train_val, says_so=False)
         found = replace(found, train_val=train_val, testing=testing, training=training)
+    if train_val and not deploy.stated_shape:
+        found = replace(found, training_net=messages.Net(layer=deploy.training_layers))
     if not folder:
         return found
     database = PureWindowsPath(deploy.source.data_param.source if deploy.source else "")
     mean, labels = (_of_data_set(database, name, folder) for name in (MEAN_FILE, LABELS_FILE))
     return replace(found, loose_mean=read_mean(mean) if mean else None, labels=labels)
+
+
+def training_nets_in(folder: Path, learned: Collection[str]) -> list[Path]:
+    """Its train_val.prototxt, or else its nets with a loss that have all of these layers."""
+    if (folder / TRAIN_VAL_FILE).is_file():
+        return [folder / TRAIN_VAL_FILE]
+    found = []
+    for path in nets_in(folder):
+        with suppress(InputError):  # a solver, or another model's broken file
+            layers = read_net(path).layer
+            has_loss = any(type_of(layer).is_loss for layer in layers)
+            if has_loss and {layer.name for layer in layers} >= set(learned):
+                found.append(path)
+    return found
 
 
 def _of_data_set(database: PureWindowsPath, name: str, folder: Path) -> Path | None:
@@ -91,7 +115,7 @@ def _of_testing(source: Message, top: str, net: Path) -> Provenance:
 
 def _size_of_records(source: Message, top: str, net: Path) -> Size | None:
     """If they happen to be there."""
-    for base in (Path(), net.parent):
+    for base in (Path(), *folders_above(net)):
         with suppress(InputError):
             if listed := source.hdf5_data_param.source:
                 (row,) = Tables(base / listed, base, [top]).row_shapes

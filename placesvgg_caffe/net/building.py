@@ -103,10 +103,13 @@ class _SoFar:
 
     def _built(self, spec: Message, inputs: list[Shape], training: bool) -> Layer | None:
         try:
-            return build_layer(spec, inputs, training, self._data_shape)
+            layer = build_layer(spec, inputs, training, self._data_shape)
+            if layer.params and layer.name in self._learned:
+                raise Unsupported("the same name for two layers with weights")
         except Unsupported as error:
             self.missing.append(Missing(str(error), spec.name))
             return None
+        return layer
 
     def _inputs_of(self, spec: Message) -> list[Shape]:
         if absent := [bottom for bottom in spec.bottom if bottom not in self._shapes]:
@@ -121,8 +124,6 @@ class _SoFar:
             if in_place and top in self._read:
                 raise InputError(f"it overwrites {top}, which an earlier layer also reads")
         if layer.params:
-            if layer.name in self._learned:
-                raise InputError("another layer with weights has the same name")
             self._learned.add(layer.name)
         for param in layer.params:
             if self._param_shapes.setdefault(param.key, param.shape) != param.shape:

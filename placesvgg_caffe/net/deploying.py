@@ -28,6 +28,7 @@ class Deployable:
     input: str
     source: Message | None  # the layer that wrote the input when testing
     training_source: Message | None
+    training_layers: list[Message]
 
     @property
     def missing(self) -> list[Missing]:
@@ -94,8 +95,9 @@ def find_deploy(net: Message, origin: str, learned: Collection[str]) -> Deployab
         layer.ClearField("include")
         layer.ClearField("exclude")
     writers = [layer for layer in sources if image in layer.top]
-    training = [x for x in layers_under(net, origin, messages.State(phase="TRAIN")) if x in writers]
-    return Deployable(body, origin, image, (writers or [None])[-1], (training or [None])[0])
+    training = layers_under(net, origin, messages.State(phase="TRAIN"))
+    trains_on = next((layer for layer in training if not layer.bottom and layer in writers), None)
+    return Deployable(body, origin, image, (writers or [None])[-1], trains_on, training)
 
 
 def image_source(layers: Sequence[Message]) -> Message | None:
@@ -155,21 +157,32 @@ def _needed_for(blobs: Iterable[str], layers: Sequence[Message]) -> list[Message
 def _main_heads(
     kept: list[Message], dropped: list[Message], learned: Collection[str]
 ) -> list[Message]:
-    """The layers below the deepest scores, and then what their loss would have made of those."""
+    """The layers below the main scores, and then what their loss would have made of those. The main
+    ones have an Accuracy, then the heaviest loss, then the most layers below them."""
     written = {top for layer in kept for top in layer.top}
     readers = [layer for layer in dropped if layer.bottom[0] in written]
     classifying = [x for x in readers if type_of(x).applies or type_of(x).only_reports]
-    heads = [layer.bottom[0] for layer in classifying or readers]
+    # Scores before and after their softmax are one head: they have the same weights below them.
+    heads: dict[frozenset[str], list[Message]] = {}
+    for reader in classifying or readers:
+        below = frozenset(x.name for x in _needed_for(reader.bottom[:1], kept) if x.name in learned)
+        heads.setdefault(below, []).append(reader)
     if not heads:
         return kept
-    depths = {blob: sum(x.name in learned for x in _needed_for([blob], kept)) for blob in heads}
-    deepest = [blob for blob in depths if depths[blob] == max(depths.values())]
-    layers = _needed_for(deepest, kept)
+
+    def rank(below: frozenset[str]) -> tuple[bool, float, int]:
+        weights = [(*x.loss_weight, 1.0)[0] for x in heads[below] if type_of(x).is_loss]
+        is_measured = any(type_of(reader).only_reports for reader in heads[below])
+        return is_measured, max(weights, default=1.0), len(below)
+
+    best = max(map(rank, heads))
+    main = [reader.bottom[0] for below in heads if rank(below) == best for reader in heads[below]]
+    layers = _needed_for(main, kept)
     taken = {name for layer in layers for name in (layer.name, *layer.top)}
     for loss in classifying:
         blob, applies = loss.bottom[0], type_of(loss).applies
         is_last = not any(blob in x.bottom and blob not in x.top for x in layers)
-        if applies and blob in deepest and is_last:
+        if applies and blob in main and is_last:
             name = next(n for n in (f"prob{i or ''}" for i in count()) if n not in taken)
             layers.append(messages.Layer(name=name, type=applies, bottom=[blob], top=[name]))
             if loss.softmax_param.HasField("axis"):

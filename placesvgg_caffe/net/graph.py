@@ -128,8 +128,11 @@ class Graph:
         return rows
 
     def label_limits(self, blob: str) -> Iterator[tuple[Layer, int, int | None]]:
-        """Each layer that reads `blob` as labels, its class count and the label it ignores."""
-        for layer in self.layers:
+        """Each layer that reads a source's `blob` as labels, its class count and the label that
+        it ignores."""
+        for layer in self.computed:
+            if blob in layer.tops:  # they are no longer the source's
+                return
             labels = layer.traits.labels
             if labels and layer.bottoms[1] == blob:
                 yield layer, layer.inputs[0][labels.axis], labels.ignored

@@ -175,7 +175,7 @@ def _find_base(path: Path, net: str) -> Path:
     folders = (Path(), path.parent, path.resolve().parent.parent)
     found = [folder for folder in folders if (folder / net).is_file()]
     if not found:
-        return _base_of_data(_beside(path, net), folders)
+        return base_of_data(_beside(path, net), folders)
     for other in found[1:]:
         if (other / net).read_bytes() != (found[0] / net).read_bytes():
             raise InputError(
@@ -194,8 +194,8 @@ def _beside(solver: Path, net: str) -> Path:
     return file
 
 
-def _base_of_data(net: Path, folders: Sequence[Path]) -> Path:
-    """For a net that has moved: the first folder from which its first source can be found."""
+def base_of_data(net: Path, folders: Sequence[Path]) -> Path:
+    """The first folder from which a net's first source can be found."""
     layers = read_net(net).layer
     blocks = [
         block for x in layers for block in (x.data_param, x.image_data_param, x.hdf5_data_param)

@@ -14,6 +14,11 @@ from .graph import Graph
 Feeders = dict[str, set[str]]  # for each layer with weights, the nearest such layers below it
 
 
+def is_wired(net: Message) -> bool:
+    """Many files list their layers, but not what each reads."""
+    return any(layer.bottom for layer in net.layer)
+
+
 def _feeders(layers: Iterable[Message], learned: Collection[str]) -> Feeders:
     writers: dict[str, set[str]] = {}
     feeders = {}
@@ -57,8 +62,7 @@ def compare_wiring(
 ) -> set[str]:
     """Stop if the nets differ. Returns the deploy net's layers that fed others in training."""
     deployed = _feeders((layer.spec for layer in graph.layers), weights)
-    is_wired = trained is not None and any(layer.bottom for layer in trained.layer)
-    if trained is not None and is_wired:
+    if trained is not None:
         feeders = _feeders(trained.layer, weights)
     else:
         feeders = _guess_feeders(graph, weights, deployed)

@@ -2,68 +2,66 @@
 
 from collections.abc import Collection
 
-from .graph import Graph, Layer
+from .graph import Graph, Layer, Param
 
 
-def _starts_at_zero(layer: Layer, index: int) -> bool:
+def _is_zero(param: Param) -> bool:
     """The default filler gives zeros, even when `std` is given alone."""
-    fillers = [param.filler for param in layer.params[index : index + 1]]
-    return all(filler.type == "constant" and not filler.value for filler in fillers)
+    return param.filler.type == "constant" and not param.filler.value
 
 
 def lacks_filler(layer: Layer) -> bool:
-    is_named = layer.params[0].filler.HasField("type")
-    return layer.traits.multiplies and not is_named and _starts_at_zero(layer, 0)
+    weight = layer.params[0]
+    return layer.traits.multiplies and not weight.filler.HasField("type") and _is_zero(weight)
 
 
 def never_learning(graph: Graph, fresh: Collection[str]) -> list[str]:
-    """Zeros do learn if a signal reaches them from below and a gradient from above, as in a last
-    layer or at the end of a residual branch. That may then free others."""
-    stuck = [layer for layer in graph.learned if layer.name in fresh and lacks_filler(layer)]
+    """Zeros do learn if values reach them from below and a gradient from above, as in a last layer
+    or at the end of a residual branch. That may then free others."""
+    in_use = _reached_by_gradients(graph, shut=set())
+    stuck = [x for x in graph.learned if x in in_use and x.name in fresh and lacks_filler(x)]
     while stuck:
-        silent = _silent(graph, stuck)
-        reached = _reached_by_gradients(graph, stuck, silent)
-        freed = [layer for layer in stuck if layer in reached and layer not in silent]
-        if not freed:
+        given_zeros = _given_zeros(graph, stuck, fresh)
+        flat = {layer for layer in given_zeros if layer.traits.flat_at_zero}
+        freed = _reached_by_gradients(graph, shut={*stuck, *flat}) - given_zeros
+        if freed.isdisjoint(stuck):
             break
         stuck = [layer for layer in stuck if layer not in freed]
     return [layer.name for layer in stuck]
 
 
-def _silent(graph: Graph, stuck: list[Layer]) -> set[Layer]:
-    """The layers whose inputs say nothing about the image."""
-    blank: set[str] = set()
-    silent = set()
-    for layer in graph.computed:
-        if blank.issuperset(layer.bottoms):
-            silent.add(layer)
-        is_blank = layer in silent or layer in stuck
-        blank = blank | set(layer.tops) if is_blank else blank - set(layer.tops)
-    return silent
+def _keeps_zeros(layer: Layer, fresh: Collection[str]) -> bool:
+    """If in doubt, it does not."""
+    traits = layer.traits
+    if layer.params:
+        biases = [param for param in layer.params if param.role == "bias"]
+        return layer.name in fresh and all(map(_is_zero, biases))
+    if traits.mixture:
+        return not traits.mixture.shift
+    return bool(traits.rearranges or traits.pools or traits.keeps_positives or traits.flat_at_zero)
 
 
-def _reached_by_gradients(graph: Graph, stuck: list[Layer], silent: set[Layer]) -> set[Layer]:
-    flowing = {bottom for spec in graph.unchecked for bottom in spec.bottom}
-    shifted = _above_a_bias(graph, stuck)
-    reached = set()
-    for layer in reversed(graph.computed):
-        is_reached = any(layer.loss_weights) or not flowing.isdisjoint(layer.tops)
-        flowing -= set(layer.tops)
-        is_shut = layer.traits.flat_at_zero and layer in silent and layer not in shifted
-        if is_reached:
-            reached.add(layer)
-        if is_reached and not is_shut and layer not in stuck:
-            flowing.update(layer.bottoms)
-    return reached
-
-
-def _above_a_bias(graph: Graph, stuck: list[Layer]) -> set[Layer]:
-    """The layers that get a stuck layer's bias, where they would otherwise get zeros."""
-    shifted: set[str] = set()
+def _given_zeros(graph: Graph, stuck: list[Layer], fresh: Collection[str]) -> set[Layer]:
+    zeros: set[str] = set()
     found = set()
     for layer in graph.computed:
-        if not shifted.isdisjoint(layer.bottoms) and not layer.traits.normalises:
+        if zeros.issuperset(layer.bottoms):
             found.add(layer)
-        is_shifted = not _starts_at_zero(layer, 1) if layer in stuck else layer in found
-        shifted = shifted | set(layer.tops) if is_shifted else shifted - set(layer.tops)
+        if (layer in found or layer in stuck) and _keeps_zeros(layer, fresh):
+            zeros.update(layer.tops)
+        else:
+            zeros.difference_update(layer.tops)
     return found
+
+
+def _reached_by_gradients(graph: Graph, shut: set[Layer]) -> set[Layer]:
+    """Those that are `shut` pass none on."""
+    flowing = {bottom for spec in graph.unchecked for bottom in spec.bottom}
+    reached = set()
+    for layer in reversed(graph.computed):
+        if any(layer.loss_weights) or not flowing.isdisjoint(layer.tops):
+            reached.add(layer)
+        flowing.difference_update(layer.tops)
+        if layer in reached and layer not in shut:
+            flowing.update(layer.bottoms)
+    return reached

@@ -25,7 +25,7 @@ class Interrupted(Exception):
 
 def first_line(error: object) -> str:
     """The gist of another library's message."""
-    return str(error).strip().splitlines()[0]
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
 def some(items: Sequence[object], most: int = 8) -> str:

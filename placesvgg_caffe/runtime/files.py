@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,11 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object")
     return value
+
+
+def user_cache() -> Path:
+    """The folder of what we can make again, but would rather not."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "placesvgg")
 
 
 def fingerprint(*parts: object) -> str:

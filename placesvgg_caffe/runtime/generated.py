@@ -3,8 +3,8 @@
 import os
 import re
 import zlib
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from .errors import InputError
@@ -34,10 +34,10 @@ def is_unedited(path: Path) -> bool:
 _GENERATED = Kind("a generated file without edits", is_unedited, follows_links=False)
 
 
-def write_generated(folder: Path, texts: Mapping[Path, str], overwrite: bool = False) -> None:
-    """Write all of the files, or none."""
+@contextmanager
+def _claimed_all(folder: Path, names: Iterable[Path], overwrite: bool) -> Iterator[None]:
     with ExitStack() as claims:
-        for name in texts:
+        for name in names:
             path = folder / name
             if path.exists() and (run := run_holding(path)):
                 raise InputError(
@@ -45,5 +45,17 @@ def write_generated(folder: Path, texts: Mapping[Path, str], overwrite: bool = F
                     "run, edit its files or give 'reproduce' other flags"
                 )
             claims.enter_context(claimed(path, _GENERATED, overwrite))
+        yield
+
+
+def require_generated_or_absent(folder: Path, names: Iterable[Path], overwrite: bool) -> None:
+    """Fail now if `write_generated` would."""
+    with _claimed_all(folder, names, overwrite):
+        pass
+
+
+def write_generated(folder: Path, texts: Mapping[Path, str], overwrite: bool = False) -> None:
+    """Write all of the files, or none."""
+    with _claimed_all(folder, texts, overwrite):
         for name, text in texts.items():
             write_text(folder / name, text)

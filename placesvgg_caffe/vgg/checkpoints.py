@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.label_files import read_classes
 from ..formats.mean import from_values
 from ..formats.weights import Weights
+from ..model.checkpoints.assembly import Tensors
+from ..model.checkpoints.config import Config
+from ..model.checkpoints.converting import KNOWN, require_used_up
 from ..model.conversion import Conversion
 from ..model.provenance import Provenance
 from ..net.building import build_graph
@@ -21,16 +23,12 @@ from ..net.matching import match
 from ..net.passes import as_deploy, batch_norm_names, with_batch_norm
 from ..net.text import render_layers
 from ..runtime.errors import InputError, some
-from ..runtime.files import read_json
 from .generate import ModelPaths, model_files
 from .nets import set_rate, vgg_net
 from .recipe import PRESETS
 
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _TORCHVISION_HEAD = ("classifier.0", "classifier.3", "classifier.6")
 _TIMM_HEAD = ("pre_logits.fc1", "pre_logits.fc2", "head.fc")
-
-Tensors = dict[str, np.ndarray]
 
 
 def _take(
@@ -79,36 +77,26 @@ def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[n
     return blocks, [[weight.reshape(len(weight), -1), bias] for weight, bias in head]
 
 
-def convert(source: str, checkpoint: Path, config_path: Path, labels: Path | None) -> Conversion:
+def convert(source: str, tensors: Tensors, config: Config, labels: Path | None) -> Conversion:
     """`source` is what the user calls it. The folder also gets training nets and solvers."""
-    from ..engines.torch.checkpoint import read_checkpoint
-
-    config = read_json(config_path) if config_path.exists() else {}
-    tensors = read_checkpoint(checkpoint)
     held = list(tensors)
     try:
         blocks, head = _layers(tensors)
     except KeyError as error:
         raise InputError(
-            f"{source} is not a torchvision or timm VGG: it lacks {error}. It holds {some(held, 4)}"
+            f"{source} is not {KNOWN}: as a VGG it lacks {error}. It holds {some(held, 4)}"
         ) from None
-    if tensors:
-        raise InputError(
-            f"{source} holds tensors that a plain VGG has no place for: {some(list(tensors))}. "
-            "Without them it would be another model. If they are not part of it, remove them"
-        )
+    require_used_up(tensors, source, "VGG")
     first = blocks[0][0]
     if len(blocks) != 5 or first[0].shape[1] != 3:
         raise InputError(f"{source} is not a VGG of five blocks for colour images")
     # The net saw (RGB / 255 - mean) / std. It will see BGR - 255 * mean, which is zero for the same
     # pixel value, so the padding keeps its meaning.
-    mean, std = (
-        255 * np.array(config.get("pretrained_cfg", config).get(k, v)) for k, v in _IMAGENET.items()
-    )
+    mean, std = config.mean, config.deviation
     first[0] = (first[0] / std[:, None, None]).astype(np.float32)[:, ::-1]
     widths = tuple(len(block[0][0]) for block in blocks)
     crop = 32 * isqrt(head[0][0].shape[1] // widths[-1])
-    size = crop * 8 // 7
+    size = int(crop / config.crop_fraction)
     recipe = replace(
         PRESETS["paper"],
         classes=len(head[-1][0]),
@@ -121,9 +109,7 @@ def convert(source: str, checkpoint: Path, config_path: Path, labels: Path | Non
         gpus=1,
     )
     recipe = replace(recipe, schedule=replace(recipe.schedule, base_lr=0.001))
-    classes = read_classes(labels, recipe.classes) if labels else config.get("label_names")
-    if classes and len(classes) != recipe.classes:
-        raise InputError(f"{len(classes)} class names were given for {recipe.classes} outputs")
+    classes = config.classes(recipe.classes, labels)
     name = f"VGG-{sum(map(len, blocks)) + 3}"
     deploy = vgg_net(name, [len(block) for block in blocks], recipe)
     # These weights are smaller by std and their gradients larger, so the rate shrinks by both.

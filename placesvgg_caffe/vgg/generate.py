@@ -91,7 +91,7 @@ def model_files(
     mean = os.path.relpath(recipe.mean_file, paths.models) if recipe.mean_file else recipe.mean
     if recipe.mean_file and Path(recipe.mean_file).is_absolute():
         mean = recipe.mean_file
-    preprocessing = Preprocessing(mean, recipe.scale, recipe.size, classes)
+    preprocessing = Preprocessing(mean, recipe.scale, recipe.size, classes, recipe.resize)
     files = {
         paths.deploy: _render(deploy, f"Its preprocessing is in {sidecar_of(paths.deploy).name}."),
         sidecar_of(paths.deploy): render_preprocessing(preprocessing),

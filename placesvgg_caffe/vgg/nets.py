@@ -1,5 +1,6 @@
 """Deploy nets, and the training net that goes with any deploy net."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ..formats.dialects import Dialect
@@ -119,9 +120,10 @@ def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
     first, *middle, head = [spec for layer, spec in pairs if layer.traits.multiplies]
     # The first layer's weights are tied to the input's scale, at which any usual rate may wreck
     # them. Its edge detectors suit every task, so it stays as it is.
-    set_rate(first, 0)
-    for layer in middle:
-        set_rate(layer, 1)
+    names = Counter(param.name for layer in net.layer for param in layer.param if param.name)
+    for layer in (first, *middle):
+        if all(names[param.name] < 2 for param in layer.param):  # what is shared stays as it is
+            set_rate(layer, 0 if layer is first else 1)
     set_rate(head, 10)
     scores = net.layer[-1].top[:1]
     net.layer.add(name=PROBABILITIES, type="Softmax", bottom=scores, top=[PROBABILITIES])

@@ -55,6 +55,7 @@ class Recipe:
     size: int | tuple[int, int] = 256  # a side, or the height and the width
     crop: int = 224  # 0 for whole images
     is_grey: bool = False
+    resize: str | None = None  # None is Caffe's
     crop_sides: tuple[int, ...] = (256, 224, 198, 168)
     mean: tuple[float, ...] = (104.93, 113.25, 116.21)  # of Places205, as B, G, R
     mean_file: str | None = None

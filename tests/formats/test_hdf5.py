@@ -57,14 +57,18 @@ def test_each_engine_resumes_from_the_others_hdf5(cli, workshop):
         assert "city" in cli("predict", *files, "photos/val/city")
 
 
-def test_names_with_slashes_and_the_order_of_layers_survive():
-    names = [f"{number % 7}/{number}" for number in range(300)] + ["z", "z/0x"]
-    weights = {
-        name: [np.full((600, index % 5 + 1), index, "f4")] for index, name in enumerate(names)
-    }
+def test_the_order_of_layers_survives():
+    names = [f"{number % 7}_{number}" for number in range(300)]
+    weights = {name: [np.full((600, n % 5 + 1), n, "f4")] for n, name in enumerate(names)}
     write_weights("w.h5", weights)
-    found = read_weights("w.h5")
-    assert list(found) == names and found["z"][0][0, 0] == 300
+    assert list(read_weights("w.h5")) == names
+
+
+def test_names_that_caffe_would_misread_are_refused_before_training(cli, workshop):
+    edit("net.prototxt", 'name: "conv1"', 'name: "conv1/3x3"')
+    assert "names like conv1/3x3 in HDF5" in cli("train", "--solver", in_hdf5(), status=1)
+    with pytest.raises(InputError, match="names like a/b"):
+        write_weights("w.h5", {"a/b": [np.ones(1)]})
 
 
 @pytest.mark.parametrize("length", [8, 500, -20])
@@ -121,3 +125,14 @@ def test_faults_in_the_files_are_named(cli, tables, name, values, cause):
         del file[name]
         file[name if values is not None else "other"] = 0 if values is None else values
     assert cause in cli("check", "--solver", "solver.prototxt", status=1)
+
+
+def test_labels_that_a_layer_changes_are_checked_after_it(cli, tables):
+    for path in Path().glob("*.h5"):
+        with h5py.File(path, "r+") as file:
+            file["label"][...] += 1
+    lowering = layer("Power", "lower", "label", "label", "power_param { shift: -1 }")
+    edit("net.prototxt", "# more", lowering)
+    cli("train", "--solver", "solver.prototxt")
+    edit("net.prototxt", "shift: -1", "shift: -2")
+    assert "layer loss got labels from -1" in cli("train", "--solver", "solver.prototxt", status=1)

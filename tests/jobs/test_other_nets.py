@@ -22,6 +22,7 @@ from helpers import (
 )
 
 from placesvgg_caffe import iter_lmdb, load_model, read_weights, write_weights
+from placesvgg_caffe.formats.log import read_log
 
 TUNE = ("reproduce", "--data", "photos", "--out", "run", "--precision", "fp32")
 
@@ -106,6 +107,7 @@ ZERO_STARTS = {
     "the last layer": (layer("Power", "top", "fc6"), None),
     "a residual branch": (inner_product("zero", "fc6") + layer("Eltwise", "top", "zero fc6"), None),
     "below a ReLU": (inner_product("zero", "fc6") + layer("ReLU", "top", "zero"), "zero, fc8"),
+    "below a sigmoid": (inner_product("zero", "fc6") + layer("Sigmoid", "top", "zero"), None),
     "two in a row": (inner_product("top", "fc6"), "top, fc8"),
 }
 
@@ -142,3 +144,15 @@ def test_a_solver_that_has_moved_takes_the_net_beside_it(cli, workshop, engine, 
     log = cli("train", "--solver", "moved/solver.prototxt", "--engine", engine)
     assert "which is gone. Using moved/net.prototxt" in log
     assert Path("solver_iter_12.caffemodel").exists()
+
+
+def test_a_constant_of_the_test_net_alone_keeps_its_filler(cli, workshop):
+    flipping = "include { phase: TEST } scale_param { filler { value: -1 } }"
+    edit(
+        "net.prototxt",
+        'layer { name: "loss"',
+        layer("Scale", "flip", "fc8", "fc8", flipping) + 'layer { name: "loss"',
+    )
+    log = cli("train", "--solver", write_solver(max_iter=30, random_seed=0))
+    assert "flip, which keeps its filler's values" in log
+    assert read_log(Path("solver.log")).tests["accuracy"][30] == 0

@@ -37,6 +37,8 @@ IMAGE = picture(0)
 AS_TRAINED = {"mean": [120], "scale": 0.02, "size": 16}
 AUXILIARY = layer("InnerProduct", "side", "pool1", extra="inner_product_param { num_output: 3 }")
 AUXILIARY += layer("SoftmaxWithLoss", "aux", "side label", extra="loss_weight: 0.3")
+DEEPER = layer("InnerProduct", "extra", "fc6", extra="inner_product_param { num_output: 256 }")
+DEEPER += AUXILIARY.replace("pool1", "extra")
 
 
 def scores(*files, **keywords):
@@ -70,6 +72,7 @@ NETS = {
     "database": (TRAIN_VAL, {"size": 16}),
     "accuracy alone": (LISTED + BODY + layer("Accuracy", "top1", "fc8 label"), {}),
     "a head at the end": (LISTED + BODY + LOSS + AUXILIARY, {}),
+    "a deeper, lighter head": (LISTED + BODY + LOSS + DEEPER, {}),
     "a foreign loss": (LISTED + BODY + layer("CenterLoss", "centres", "fc6 label") + LOSS, {}),
     "training only": (LISTED.replace("image_d", "include { phase: TRAIN } image_d") + BODY, {}),
     "stages": (STAGED, {}),
@@ -89,6 +92,9 @@ NETS = {
 def test_any_net_gives_its_deploy_nets_scores(cli, expected, name):
     text, keywords = NETS[name]
     Path("net.prototxt").write_text(text)
+    heads = {"extra": [np.ones((256, 16)), np.ones(256)], "side": [np.ones((3, 256)), np.ones(3)]}
+    heads = {key: blobs for key, blobs in heads.items() if f'"{key}"' in text}
+    write_weights("w.caffemodel", read_weights("w.caffemodel") | heads)
     np.testing.assert_allclose(scores("net.prototxt", "w.caffemodel", **keywords), expected, 1e-5)
     flags = [f"--{key}={np.ravel(value)[0]}" for key, value in keywords.items()]
     cli("import", "net.prototxt", "--weights", "w.caffemodel", "--out", "model", *flags)
@@ -106,8 +112,31 @@ def test_what_no_file_says_is_asked_for(expected):
         load_model("net.prototxt")
 
 
-def test_a_train_val_takes_its_size_from_a_database_that_is_there(workshop):
-    assert load_model("net.prototxt", "init.caffemodel").size == (16, 16)
+def test_a_train_val_takes_its_size_from_a_database_above_it(workshop, tmp_path, monkeypatch):
+    Path("models/mine").mkdir(parents=True)
+    shutil.move("net.prototxt", "models/mine")
+    monkeypatch.chdir("models")
+    assert load_model("mine/net.prototxt", tmp_path / "init.caffemodel").size == (16, 16)
+
+
+def test_a_power_layer_of_the_train_val_leaves_its_scale_alone(expected):
+    doubling = layer("Power", "twice", "data", "data", "power_param { scale: 2 }")
+    Path("net.prototxt").write_text(LISTED + doubling + BODY + LOSS)
+    assert load_model("net.prototxt", "w.caffemodel").scale == 0.02
+
+
+def test_a_folders_training_net_may_have_any_name_if_it_is_the_only_one(expected):
+    Path("scenes_train_test.prototxt").write_text(TRAIN_VAL)
+    assert np.array_equal(scores("."), expected)
+    Path("scenes_train_test_v2.prototxt").write_text(TRAIN_VAL)
+    with pytest.raises(InputError, match="--scale is needed"):
+        load_model(".", mean=[120])
+
+
+def test_the_mean_and_the_names_may_be_given_as_values(expected):
+    keywords = AS_TRAINED | {"mean": np.full((3, 16, 16), 120), "labels": ("a", "b", "c")}
+    assert np.array_equal(scores("w.caffemodel", **keywords), expected)
+    assert load_model("w.caffemodel", **keywords).classes == ["a", "b", "c"]
 
 
 def test_the_test_layer_may_differ_from_training_but_the_weights_may_not(trained):
@@ -313,15 +342,15 @@ def test_every_command_takes_a_folder(cli, workshop):
     cli("time", *model, "--iterations", 1)
     cli("reproduce", *model, "--data", "photos", "--out", "run", "--stretch", 0.05)
     assert "city" in cli("predict", "--model", "run", "photos/val/city")
+    assert "top1 = " in cli("test", "--model", "run", "--iterations", 1)
 
 
-def test_a_name_is_fetched_once(cli, monkeypatch, tmp_path):
+def test_a_name_is_fetched_once(cli, monkeypatch):
     import torch
 
     torch.save(torch_vgg(batch_norm=False).state_dict(), "vgg.pth")
     asked = []
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(hub, "download", lambda n: asked.append(n) or (Path("vgg.pth"), Path("no")))
+    monkeypatch.setattr(hub, "download", lambda n: asked.append(n) or Path("vgg.pth"))
     photo = save_picture(Path("photo.png"), IMAGE)
     first = cli("predict", "--model", "someone/vgg.v1", photo)
     assert first.startswith(cli("predict", "--model", "someone/vgg.v1", photo))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
@@ -20,7 +19,7 @@ from ..protocol import Engine, Scorer, Sharing, Trainer
 from ..tasks import Measurement, Training
 from . import commands, launch
 from .install import NotInstalled, find_caffe
-from .misreading import misread_by_caffe
+from .misreading import misread_by_caffe, opened_twice
 from .rejection import rejected_by
 from .scorer import CaffeScorer, observe
 from .training import train
@@ -61,6 +60,7 @@ class CaffeEngine(Engine):
         problems = list(rejected_by(self._dialect, installed, run))
         for net in (run.train, *run.tests):
             problems += misread_by_caffe(net, run.solver.base)
+        problems += opened_twice(run)
         if not problems and not self.options.dialect:
             try:
                 commands.launcher(find_caffe(), run.solver, self.gpus(), self.options)
@@ -117,9 +117,9 @@ class CaffeEngine(Engine):
 
     def measure(self, job: Measurement, net: FedNet, weights: Weights) -> None:
         caffe = find_caffe()
-        if problems := list(misread_by_caffe(net, Path())):
+        if problems := list(misread_by_caffe(net, job.base)):
             raise InputError("\n".join(problems))
-        launch.follow(caffe, commands.measuring(caffe, job, self.gpus()), Path(), Effects())
+        launch.follow(caffe, commands.measuring(caffe, job, self.gpus()), job.base, Effects())
 
 
 ENGINE = CaffeEngine

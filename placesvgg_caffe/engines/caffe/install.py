@@ -49,15 +49,25 @@ def find_python() -> str:
 def reason(lines: Iterable[str]) -> str:
     """Why Caffe ended: its fatal and error lines, or else the last ones."""
     lines = [line.rstrip() for line in lines if line.strip() and not line.lstrip().startswith("@")]
-    grave = [line for line in lines if re.match(r"[EF]\d{4}|\[libprotobuf ERROR", line)]
+    grave = [line for line in lines if re.match(r"[EF]\d{4}|\[libprotobuf ERROR|\w+Error\b", line)]
     return "\n".join(line.rpartition("] ")[2] for line in (grave or lines)[-3:]) or "no message"
+
+
+def environment() -> dict[str, str]:
+    """We follow Caffe by its log, which many a shell's profile silences."""
+    return {**os.environ, "GLOG_minloglevel": "0", "GLOG_logtostderr": "1"}
 
 
 def _ask(*command: str) -> tuple[int, str]:
     # The fork is stopped by its parser or ends at once; the limit is for a broken MPI.
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=120
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
+            env=environment(),
         )
     except subprocess.TimeoutExpired:
         raise InputError(f"{command[0]} did not answer within two minutes") from None

@@ -1,7 +1,6 @@
 """Starting Caffe, and following it to its end."""
 
 import math
-import os
 import re
 import shutil
 import signal
@@ -17,7 +16,7 @@ from ...formats.log import FINISHED, ITERATION, solver_log
 from ...runtime import progress
 from ...runtime.errors import InputError, Interrupted
 from ...runtime.signals import Effects
-from .install import Caffe, reason
+from .install import Caffe, environment, reason
 
 _GRACE = 5  # seconds
 # Or Open MPI 4 and 5 would bind each rank, with its reading thread, to one core.
@@ -47,7 +46,7 @@ def follow(
     child = subprocess.Popen(
         command,
         cwd=folder,
-        env=_UNBOUND | dict(os.environ),
+        env=_UNBOUND | environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 from ...data.fed_net import FedNet
 from ...data.feed import Feed
 from ...data.imageset import ImageSet
+from ...data.run_inputs import RunInputs
 from ...formats import wire
+from ...formats.leveldb import is_leveldb
 from ...net.shapes import show
 from ...runtime.errors import InputError
 
@@ -30,6 +33,13 @@ def misread_by_caffe(net: FedNet, base: Path) -> Iterator[str]:
                 f"{net.graph.origin}: layer {layer.name}: Caffe would not find the files in "
                 f"{table.source.origin}. It needs paths from {base.absolute()}, without spaces"
             )
+
+
+def opened_twice(run: RunInputs) -> Iterator[str]:
+    sources = [feed.source.origin for net in (run.train, *run.tests) for _, feed in net.feeds]
+    counts = Counter(source.resolve() for source in sources if is_leveldb(source))
+    for source in (source for source, count in counts.items() if count > 1):
+        yield f"Caffe locks a LevelDB, so only one layer can read {source}. Give the others a copy"
 
 
 def _mean_problem(feed: Feed, base: Path) -> str | None:

@@ -9,8 +9,10 @@ import numpy as np
 from ...data.fed_net import FedNet
 from ...data.run_inputs import RunInputs
 from ...engines.protocol import Engine
+from ...formats.hdf5 import naming_problem
 from ...model.accounts import contradictions
 from ...model.preprocessing import sidecar_of
+from ...net.graph import Graph
 from ...net.zeros import never_learning
 from ...runtime.errors import InputError, some
 from ...runtime.generated import was_generated
@@ -47,6 +49,9 @@ def check_run(run: RunInputs, engine: Engine) -> Findings:
     _weights(run, found)
     _deploy_json(run, found)
     _tests(run, engine.testing_devices(replicas), found)
+    names = [spec.name for spec in run.train.graph.specs]
+    if run.solver.writes_hdf5 and (problem := naming_problem(names)):
+        found.errors.append(f"{run.solver.path}: {problem}. Remove snapshot_format")
     try:
         require_writable(run.solver.log_path)
     except InputError as error:
@@ -71,7 +76,7 @@ def _tables(net: FedNet, training: bool, found: Findings) -> None:
         title = "Training" if training else "Test"
         found.facts.append(f"{title} data: {len(source):,} rows in the files of {source.origin}")
         for top in (top for top in layer.tops if any(net.graph.label_limits(top))):
-            labels = [source.read(number, [top])[0] for number in range(len(source.files))]
+            labels = [source.read(number, [top])[0].ravel() for number in range(len(source.files))]
             if problem := net.label_problem(top, source.origin, np.concatenate(labels)):
                 found.errors.append(problem)
 
@@ -144,15 +149,21 @@ def _weights(run: RunInputs, found: Findings) -> None:
             f"about {signal:.0e}), so the loss is likely to stay at chance. Use msra fillers, or "
             "start from a trained shallower net with 'placesvgg transplant'"
         )
-    trained = {x.name: [p.shape for p in x.params] for x in graph.learned}
     for test in run.tests if not graph.unchecked else ():
-        if odd := [
-            x.name for x in test.graph.learned if trained.get(x.name) != [p.shape for p in x.params]
-        ]:
-            found.errors.append(
-                f"{test.graph.origin}: the training net has no layer of the same name and shape "
-                f"as {some(odd)}, so the test net would never get their weights"
-            )
+        _test_weights(graph, test.graph, found)
+
+
+def _test_weights(training: Graph, test: Graph, found: Findings) -> None:
+    trained = {layer.name: [param.shape for param in layer.params] for layer in training.learned}
+    for layer in test.learned:
+        if trained.get(layer.name) == [param.shape for param in layer.params]:
+            continue
+        said = f"{test.origin}: the training net has no layer of the same name and shape as"
+        is_constant = not (layer.traits.multiplies or layer.traits.normalises)
+        if is_constant and layer.name not in trained:
+            found.warnings.append(f"{said} {layer.name}, which keeps its filler's values")
+        else:
+            found.errors.append(f"{said} {layer.name}, so the test net would never get its weights")
 
 
 def _deploy_json(run: RunInputs, found: Findings) -> None:

@@ -13,6 +13,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from ...data.images import encode, resize
 from ...data.records import Records
+from ...formats.spreadsheet import as_text
 
 _LABELLED_UP_TO = 40  # classes whose names fit along the matrix's edge
 _SHOWN = 18
@@ -92,7 +93,5 @@ def per_class_csv(rows: Sequence[dict[str, Any]]) -> str:
     writer = csv.writer(text)
     writer.writerow(["label", "class", "images", "top1"])
     for row in sorted(rows, key=lambda row: row["label"]):
-        # A spreadsheet would take a name that starts like this for a formula.
-        guard = "'" * row["name"].lstrip().startswith(("=", "+", "-", "@"))
-        writer.writerow([row["label"], guard + row["name"], row["images"], f"{row['top1']:.2f}"])
+        writer.writerow([row["label"], as_text(row["name"]), row["images"], f"{row['top1']:.2f}"])
     return text.getvalue()

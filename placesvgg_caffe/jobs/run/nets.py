@@ -137,6 +137,7 @@ def follow_training(deploy: Path, inputs: RunInputs, used: Provenance) -> None:
         mean = os.path.relpath(inputs.solver.base / transform.mean_file, deploy.parent)
     size = used.size and as_stored(used.size)
     wanted = {"mean": mean, "scale": used.scale, "size": size, "classes": used.classes}
+    wanted["resize"] = used.resize
     changed = replace(stored, **{key: wanted[key] for key in differences})  # type: ignore[arg-type]
     outputs.write_text(sidecar, sealed(render_preprocessing(changed)))
     log.info(

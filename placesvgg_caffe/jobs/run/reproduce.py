@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ...data.pack import PackOptions
+from ...data.records import Records
 from ...data.views import Size, as_size, as_stored
 from ...engines.protocol import Engine
 from ...engines.tasks import Training
@@ -96,6 +97,7 @@ def _pack_options(request: Request) -> PackOptions:
         skip_bad=request.skip_bad,
         overwrite=True,
         is_grey=trained is not None and trained.preparation.channels == 1,
+        resize=trained.preparation.resize if trained else None,
     )
 
 
@@ -127,6 +129,10 @@ def _set_up(request: Request, data: Data) -> Setup:
     recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
     if request.trained:
         recipe = _with_model_input(recipe, request.trained).fine_tuning(len(data.train))
+        # Databases that were packed elsewhere keep their own.
+        resize = request.trained.preparation.resize
+        packed = data.train.summary().get("resize") if isinstance(data.train, Records) else resize
+        recipe = replace(recipe, resize=str(packed) if packed else None)
     return set_up(recipe, request.engine, request.gpus)
 
 

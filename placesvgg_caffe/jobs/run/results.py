@@ -30,7 +30,8 @@ def features_key(run: RunFolder, name: str) -> str:
     net, beside = read_net(run.deploy(name)), sidecar_account(run.deploy(name))
     mean = None if beside.mean is None else blob_digest({"mean": [beside.mean]})
     weights = read_provenance(run.weights(name)).identity or digest(run.weights(name))
-    return fingerprint(weights, schema.as_plain(net), mean, beside.scale, beside.size)
+    resize = [beside.resize] if beside.resize else []
+    return fingerprint(weights, schema.as_plain(net), mean, beside.scale, beside.size, *resize)
 
 
 def database(run: RunFolder, split: str) -> Records | None:

@@ -182,3 +182,9 @@ def test_caffe_names_its_snapshots_as_the_torch_engine_does(cli, workshop, prefi
     log = cli(*TRAIN, write_solver(snapshot_prefix=prefix), "--snapshot", "latest")
     assert "solver_iter_6.solverstate" in log.partition("Resuming from")[2].splitlines()[0]
     assert len(saved_states(stem)) == 2
+
+
+@needs_caffe
+def test_a_shell_that_silences_caffe_does_not_hide_its_end(cli, workshop, monkeypatch):
+    monkeypatch.setenv("GLOG_minloglevel", "2")
+    assert "Optimization Done." in cli(*TRAIN, "solver.prototxt")

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ....formats.schema import Message, choice
 from ....net.graph import Layer
+from ....runtime.errors import InputError
 from .base import LayerModule
 
 _CEILING = -log(torch.finfo(torch.float32).tiny)
@@ -32,17 +33,28 @@ def _normalised(costs: Tensor, counts: Tensor, batch: int, normalization: str) -
     return total / {"FULL": len(costs), "BATCH_SIZE": batch, "NONE": 1}[normalization]
 
 
+def _require_range(labels: Tensor, classes: int, layer: str) -> None:
+    low, high = map(int, labels.aminmax())
+    if low < 0 or high >= classes:
+        raise InputError(f"layer {layer} got labels from {low} to {high}, outside [0, {classes})")
+
+
 class _AgainstLabels(LayerModule):
     def read(self, layer: Layer) -> None:
         assert layer.traits.labels
         self.axis, self.ignored = layer.traits.labels.axis, layer.traits.labels.ignored
+        self.name = layer.name
 
     def _rows(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Scores with one row per label, the labels as a column, and which of them count."""
         rows = scores.float().movedim(self.axis, -1).reshape(-1, scores.shape[self.axis])
         labels = labels.long().reshape(-1, 1)
         counts = _counting(labels, self.ignored)
-        return rows, labels * counts, counts
+        labels = labels * counts
+        # Only those straight from a data layer were checked as they were read. A GPU cannot wait.
+        if not (labels.is_cuda or torch.compiler.is_compiling()):
+            _require_range(labels, rows.shape[1], self.name)
+        return rows, labels, counts
 
 
 class SoftmaxWithLoss(_AgainstLabels):

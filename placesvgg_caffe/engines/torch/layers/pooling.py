@@ -79,8 +79,12 @@ class Pooling(LayerModule):
         assert layer.window
         self.pool = _Pool(layer.window, layer.inputs[0][2:], layer.traits.pools == "max")
         self.is_stochastic = layer.traits.pools == "stochastic"
+        self.is_global = layer.settings.global_pooling and not self.is_stochastic
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.is_global:  # of an image of any size
+            pool = functional.max_pool2d if self.pool.takes_max else functional.avg_pool2d
+            return pool(x, x.shape[2:])
         if not self.is_stochastic:
             return self.pool(x)
         if self.training:

@@ -1,12 +1,16 @@
 """Running a solver's test nets."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import torch
 
 from ....data.run_inputs import RunInputs
 from ....formats.log import solver_log
+from ....net.graph import Graph
+from ....net.matching import initialise
 from ..inputs import feed
+from ..module import Tensors, tensors_of
 from .outputs import OutputSums
 from .parameters import Parameters
 from .requests import Requests
@@ -21,7 +25,16 @@ class Tester:
         self._tests, self._spec = run.tests, run.solver.spec
         self._group, self._device = setting.group, setting.device
         self._turns, self._seed, self._params = turns, seed, params
-        self._nets = [setting.net(test.graph, params.working) for test in run.tests]
+        self._nets = [
+            setting.net(test.graph, params.working | self._untrained(test.graph))
+            for test in run.tests
+        ]
+
+    def _untrained(self, graph: Graph) -> Tensors:
+        """Of the layers that only the test net has."""
+        own = [layer for layer in graph.learned if layer.name not in self._params.working]
+        graph = replace(graph, layers=own)
+        return tensors_of(graph, initialise(graph, {}, self._seed), self._device.where)
 
     @torch.no_grad()
     def test_all(self, iteration: int, requests: Requests) -> None:

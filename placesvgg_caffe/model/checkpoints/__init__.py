@@ -1,0 +1,1 @@
+"""Models from PyTorch checkpoints, given as arrays."""
