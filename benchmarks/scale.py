@@ -100,6 +100,7 @@ def long_inputs(bench: Bench) -> None:
     write_weights(folder / "fc6", {"fc6": [rng.normal(size=(4096, 768)), np.full(4096, -500)]})
     timing = bench.ours(
         "transfer",
+        "--no-cache",
         "--model",
         "fc6.prototxt",
         "--weights",

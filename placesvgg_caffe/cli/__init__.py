@@ -26,10 +26,10 @@ COMMANDS = {
     "transplant": "start a deeper net from VGG-11's layers",
     "evaluate": "measure top-1 and top-5 accuracy over ten views",
     "features": "write a layer's values for every image",
-    "transfer": "train and test a linear SVM on fc6 features",
+    "transfer": "fit a linear SVM to a model's features, measure it and keep it",
     "predict": "name the scene in photographs",
-    "import": "turn a torchvision or timm VGG into Caffe files",
-    "export": "write a model as ONNX or as a torch.export program",
+    "import": "make a model folder of a Caffe model or a PyTorch checkpoint",
+    "export": "write a model as ONNX, as a torch.export program or as a state dict",
     "report": "write an HTML page about a run or some logs",
 }
 _MODULES = {"import": "importer", "test": "measure", "time": "measure"}

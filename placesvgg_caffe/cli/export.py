@@ -9,7 +9,7 @@ def add_arguments(parser: flags.Parser) -> None:
         "--out",
         kinds.EXPORT,
         required=True,
-        metavar="F.onnx|F.pt2",
+        metavar="F.onnx|F.pt2|F.safetensors",
         help="the file to write",
     )
 
@@ -20,6 +20,9 @@ def run(args: flags.Args) -> None:
     with flags.scoring(args) as scoring:
         difference = export(scoring, args.out)
     print(f"Wrote {args.out}. Its probabilities are within {difference:.0e} of the engine's.")
+    if args.out.suffix == ".safetensors":
+        print("It is the state dict of load_model(...).module().")
+        return
     taken = scoring.model.preparation
     colours = "RGB" if taken.channels == 3 else "grey"
     print(

@@ -34,7 +34,7 @@ def keeping_results_true(output: Path) -> Iterator[Callable[[], None]]:
     if folder and find_place().rank == 0:
         from ..jobs.run.publishing import refreshed
 
-        with refreshed(folder) as begun:
+        with refreshed(folder, output) as begun:
             yield begun
     else:
         yield lambda: None

@@ -40,6 +40,11 @@ def add_arguments(parser: flags.Parser) -> None:
         metavar="W",
         help="the caffemodel of a prototxt; alone, that of deploy.prototxt beside it",
     )
+    add(
+        "--head",
+        choices=["svm", "new"],
+        help="start from an SVM and train the top third (default), or train all below a new layer",
+    )
     flags.add_preprocessing(parser)
 
 
@@ -49,7 +54,7 @@ def run(args: flags.Args) -> None:
     fine_tunes = args.model or args.weights
     of_recipe, of_model = (
         ("depth", "preset", "deepen", "crop_sides"),
-        ("mean", "scale", "size", "labels"),
+        ("mean", "scale", "size", "labels", "head"),
     )
     misplaced = of_recipe if fine_tunes else of_model
     if given := [f"--{name.replace('_', '-')}" for name in misplaced if getattr(args, name)]:
@@ -76,6 +81,7 @@ def run(args: flags.Args) -> None:
         encode=args.encode,
         skip_bad=args.skip_bad,
         trained=trained,
+        head=args.head,
     )
     if args.dry_run:
         print(*dry_run(request), sep="\n")

@@ -12,6 +12,8 @@ from .records import Records
 
 Group = list[int]
 
+_SAMPLE = 100
+
 
 def _size(path: str) -> int:
     """0 for anything but a file. It is asked of every image, so it looks only once."""
@@ -36,6 +38,16 @@ def _content(path: str) -> str:
 def mark_of(path: str) -> str:
     """What a photograph is known by, whatever it is called. The size saves reading most files."""
     return f"{_size(path)}:{_content(path)}"
+
+
+def marks_of(images: ImageSet) -> list[str]:
+    paths = (path for path in images.paths() if os.access(path, os.R_OK) and os.path.isfile(path))
+    return sorted(map(mark_of, paths))
+
+
+def sample_marks(images: ImageSet) -> list[str]:
+    """Of enough images for weights to tell that they were trained on a folder."""
+    return marks_of(images.take(range(0, len(images), len(images) // _SAMPLE + 1)))
 
 
 def marked(images: ImageSet, marks: Sequence[str]) -> list[int]:

@@ -26,14 +26,13 @@ from ..runtime.outputs import (
 )
 from ..runtime.parallel import ahead, cores
 from . import images, records
-from .copies import mark_of
+from .copies import marks_of, sample_marks
 from .fitting import Resize, fit
 from .imageset import ImageSet
 from .label_files import write_classes
 from .views import Size, as_size
 
 _CHUNK_BYTES = 4 << 20
-_SAMPLE = 100  # images by which weights can tell that they were trained on a folder
 _LOOK_FURTHER = 2000  # images read after a bad one, so that one message can name several
 
 # Another tool's database may be the only copy of its images.
@@ -116,9 +115,9 @@ def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
             "checksum": whole.checksum,
             "label_counts": dict(zip(labels.tolist(), counts.tolist())),
         }
-        summary["sample"] = _marks(source.take(range(0, len(source), len(source) // _SAMPLE + 1)))
+        summary["sample"] = sample_marks(source)
         if source.held_out:
-            summary["held_out"] = _marks(source.held_out)
+            summary["held_out"] = marks_of(source.held_out)
         if options.resize:
             summary["resize"] = str(options.resize)
         if source.names_inferred:
@@ -128,19 +127,11 @@ def _pack(source: ImageSet, target: Path, options: PackOptions) -> Packed:
     return Packed(len(whole.labels), per_channel(mean), whole.problems)
 
 
-def _marks(source: ImageSet) -> list[str]:
-    return sorted(
-        mark_of(path)
-        for path in source.paths()
-        if os.access(path, os.R_OK) and os.path.isfile(path)
-    )
-
-
 def renew_held_out(source: ImageSet, target: Path) -> None:
     """For a database that is still right, though the other side of its split may have changed."""
     summary = records.Records(target).summary()
     if source.held_out and "held_out" in summary:
-        write_json(target / records.SUMMARY_FILE, summary | {"held_out": _marks(source.held_out)})
+        write_json(target / records.SUMMARY_FILE, summary | {"held_out": marks_of(source.held_out)})
 
 
 def pack_without(source: records.Records, left_out: Collection[int], target: Path) -> None:

@@ -1,13 +1,13 @@
 """From pixels to a net's input. The values may be NumPy's or PyTorch's, on any device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .fitting import Resize
-from .views import Size, View, cut
+from .views import Size, View, cut, standard_views
 
 
 def normalise(values: Any, mean: Any, scale: float) -> Any:
@@ -38,6 +38,13 @@ class Preparation:
     def cuts_first(self) -> bool:
         """A mean of the crop's size applies after cutting, so the crops have nothing in common."""
         return self.mean.shape[:2] not in ((1, 1), self.size)
+
+    def for_crops(self) -> "Preparation":
+        """For what sees only crops, and so gets the centre of a larger mean."""
+        mean = self.mean
+        if mean.shape[:2] not in ((1, 1), self.crop):
+            mean = cut(mean[None], standard_views(self.size, self.crop, 1), self.crop)[0]
+        return replace(self, mean=mean, size=self.crop)
 
     def mean_rows(self) -> np.ndarray:
         _, width = self.crop if self.cuts_first else self.size

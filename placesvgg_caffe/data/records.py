@@ -47,7 +47,7 @@ class Records:
         """What `pack` recorded, if it still describes the database."""
         path = self.origin / SUMMARY_FILE
         summary = read_json(path) if path.exists() else {}
-        return summary if summary.get("images") == len(self) else {}
+        return summary if summary.get("images") == len(self.database) else {}
 
     def file_name(self, index: int) -> str:
         return self.entry(index)[0]
@@ -80,6 +80,21 @@ class Records:
             return _content(folder, versions, len(self))
         # Our own checksum covers what the sample misses.
         return f"{_content(folder, versions, _SAMPLE)}-{self.summary().get('checksum', '')}"
+
+
+class Spread(Records):
+    """At most so many of a database's images, from all over it."""
+
+    def __init__(self, path: Path, most: int) -> None:
+        super().__init__(path)
+        count = len(self.database)
+        self._positions = np.arange(min(count, most)) * count // min(count, most)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def load(self, index: int, channels: int | None = 3) -> tuple[np.ndarray, int]:
+        return super().load(int(self._positions[index]), channels)
 
 
 @lru_cache(16)

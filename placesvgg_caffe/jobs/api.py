@@ -1,30 +1,39 @@
-"""The `Model` that Python programs hold: a trained model together with its scoring."""
+"""What Python programs call: a trained model together with its scoring, and the jobs on it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from ..data.images import read_image
+from ..data.classes import numbers_of
+from ..data.given_images import Image, Images, as_list, pixels_of
+from ..data.groups import read_groups
+from ..data.sources import open_source
 from ..data.views import Size
 from ..engines import open_engine
 from ..engines.options import Compute, Gpus
 from ..model.meaning import Stated
 from ..runtime.errors import InputError
-from .opening import locate, open_model
+from . import evaluate as evaluation
+from . import saving
+from .heatmaps import Explainer
+from .opening import held_out_by, locate, open_model
 from .predict import Guess, best_guesses
 from .scoring import Scoring, Sweep
 
+if TYPE_CHECKING:
+    from ..engines.torch.classifier import Classifier
+
 PathName = str | PathLike[str]
-Image = PathName | np.ndarray
-Images = Image | Iterable[Image]
 
 
 class Model:
-    """Use `load_model` to make one. Images are paths, or H x W x C arrays in BGR order."""
+    """Use `load_model` to make one. Images are paths, PIL images, or arrays in BGR order."""
 
     def __init__(self, scoring: Scoring) -> None:
         self._scoring, self._model = scoring, scoring.model
@@ -52,16 +61,30 @@ class Model:
         return np.concatenate([values.mean(1) for values in batches])
 
     def _values(self, images: Images, blob: str, how: Sweep) -> Iterator[np.ndarray]:
-        items, step = _as_list(images), self._scoring.batch_size(how)
+        items, step = as_list(images), self._scoring.batch_size(how)
         parts = (items[start : start + step] for start in range(0, len(items), step))
         batches = ((list(map(self._fitted, part)), None) for part in parts)
         return (values for values, _ in self._scoring.values(batches, blob, how))
 
     def _fitted(self, image: Image) -> np.ndarray:
-        if isinstance(image, str | PathLike):
-            image = read_image(Path(image), self._model.preparation.channels)
-        _require_pixels(image)
-        return self._scoring.fit(image)
+        return self._scoring.fit(pixels_of(image, self.channels))
+
+    def module(self) -> "Classifier":
+        """A trainable `torch.nn.Module` with its own copy of the weights, in evaluation mode. It
+        takes N x 3 x H x W RGB from 0 to 1, and gives class scores before the softmax."""
+        return saving.as_module(self._model)
+
+    def save(
+        self,
+        folder: PathName,
+        module: object = None,
+        *,
+        classes: Iterable[str] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write a model folder: of this model, or with the weights that its `module` has now."""
+        names = None if classes is None else [str(name) for name in classes]
+        saving.save(self._model, Path(folder), module, names, overwrite)
 
     def close(self) -> None:
         """End any pycaffe process and free the engine's copy of the weights."""
@@ -72,27 +95,6 @@ class Model:
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-
-def _as_list(images: Images) -> list[Image]:
-    if isinstance(images, str | PathLike) or (isinstance(images, np.ndarray) and images.ndim < 4):
-        return [images]
-    if items := list(images):
-        return items
-    raise InputError("no images were given")
-
-
-def _require_pixels(image: object) -> None:
-    # Other libraries hand floats over as 0 to 1, or already normalised.
-    if isinstance(image, np.ndarray) and image.dtype.kind == "f" and image.size:
-        low, high = float(image.min()), float(image.max())
-        if not (low > -1 and high < 256) or 0 < high < 2:
-            raise InputError(
-                f"an image has values from {low:.3g} to {high:.3g}, but pixels of 0 to 255 in BGR "
-                "order are needed. The model applies its mean and scale itself"
-            )
-    if not isinstance(image, np.ndarray) or image.dtype not in (np.uint8, np.float32):
-        raise InputError("an image must be a path, or an H x W x C array of 0 to 255 in BGR order")
 
 
 def _gpus(gpu: object) -> Gpus:
@@ -142,3 +144,72 @@ def load_model(
     stated = Stated(mean, scale, _size(size), _labels(labels))
     files = locate(Path(deploy), Path(weights) if weights else None)
     return Model(Scoring(open_model(files, stated, opened.observe), opened))
+
+
+@contextmanager
+def _scoring_of(model: Model | PathName) -> Iterator[Scoring]:
+    if isinstance(model, Model):
+        yield model._scoring
+    else:
+        with load_model(model) as opened:
+            yield opened._scoring
+
+
+def evaluate(
+    model: Model | PathName,
+    data: PathName,
+    *,
+    split: Literal["train", "val"] | None = None,
+    root: PathName | None = None,
+    groups: PathName | None = None,
+    views: int = 10,
+) -> dict[str, Any]:
+    """The figures of `placesvgg evaluate`, as in its JSON."""
+    if split not in (None, "train", "val"):
+        raise InputError(f"split must be 'train' or 'val', not {split!r}")
+    with _scoring_of(model) as scoring:
+        trained = scoring.model
+        held_out = partial(held_out_by, trained)
+        source = open_source(Path(data), Path(root) if root else None, split, held_out)
+        summed = read_groups(Path(groups), trained.classes, trained.class_count) if groups else None
+        return evaluation.evaluate(scoring, source, Sweep(views), groups=summed).summary
+
+
+def transfer(
+    model: Model | PathName,
+    data: PathName,
+    out: PathName | None = None,
+    *,
+    blob: str | None = None,
+    svm_c: float | None = None,
+    views: int = 10,
+    skip_bad: bool = False,
+    cache: bool = True,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """The figures of `placesvgg transfer`, as in its JSON. `out` gets the classifier."""
+    from . import transfer as job
+
+    if svm_c is not None and not svm_c > 0:
+        raise InputError(f"svm_c must be above 0, not {svm_c!r}")
+    images, folder = job.open_transfer_set(Path(data)), Path(out) if out else None
+    wanted = job.Transfer(Sweep(views), blob, svm_c, folder, overwrite, skip_bad, cache)
+    with _scoring_of(model) as scoring:
+        return job.transfer(scoring, images, wanted)
+
+
+def heatmap(
+    model: Model | PathName, image: Image, label: int | str | None = None, *, views: int = 10
+) -> np.ndarray:
+    """Where an image shows a class, by default its most probable one: H x W, from 0 to 1."""
+    with _scoring_of(model) as scoring:
+        opened = Model(scoring)
+        scoring.model.require_classifier()
+        pixels = pixels_of(image, opened.channels)
+        if label is None:
+            label = opened.predict(pixels, 1, views)[0][0].label
+        if isinstance(label, str):
+            (label,) = numbers_of([label], opened.classes or [], "the label")
+        if not 0 <= label < opened.class_count:
+            raise InputError(f"the label {label} is outside [0, {opened.class_count})")
+        return Explainer(scoring, Sweep(views)).heat(pixels, label, pixels.shape[:2])

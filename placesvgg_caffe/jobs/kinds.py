@@ -9,6 +9,7 @@ from typing import Any
 from ..runtime.outputs import Kind
 
 EXPORT_LAYOUT = "N x H x W x C, uint8, RGB"
+MODULE_LAYOUT = "N x C x H x W, float, RGB from 0 to 1"
 _REPORT_POLICY = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -61,5 +62,8 @@ PREDICTIONS = Kind(
 PREDICTION_TABLE = Kind("a table of earlier predictions", _is_prediction_table)
 SCORES = Kind("a file of earlier scores", _are_scores)
 FEATURES = Kind("a file of earlier features", _are_features)
-EXPORT = Kind("an earlier export", lambda path: _holds(path, EXPORT_LAYOUT.encode()))
+EXPORT = Kind(
+    "an earlier export",
+    lambda path: any(_holds(path, sign.encode()) for sign in (EXPORT_LAYOUT, MODULE_LAYOUT)),
+)
 REPORT = Kind("an earlier report", lambda path: _holds(path, _REPORT_POLICY))

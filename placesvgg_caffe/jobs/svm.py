@@ -17,22 +17,33 @@ _RANK = 32  # of the preconditioner
 
 
 class LinearSVM(ClassifierMixin, BaseEstimator):
-    """`tol` bounds each class's objective above its minimum, as a share of that objective."""
+    """`tol` bounds each class's objective above its minimum, as a share of that objective.
+    `balanced` gives each class the same weight, however many samples it has."""
 
     def __init__(
-        self, C: float = 1.0, tol: float = 2e-5, max_iter: int = 2000, warm_start: bool = False
+        self,
+        C: float = 1.0,
+        tol: float = 2e-5,
+        max_iter: int = 2000,
+        warm_start: bool = False,
+        balanced: bool = False,
     ) -> None:
+        self.balanced = balanced
         self.C, self.tol, self.max_iter, self.warm_start = C, tol, max_iter, warm_start
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
-        check_classification_targets(y)
+        with warnings.catch_warnings(action="ignore"):  # that the classes have few samples each
+            check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2 or not self.C > 0:
             raise ValueError("an SVM needs more than one class, and a positive C")
         # Like LinearSVC, two classes make one problem.
         positives = np.arange(int(len(self.classes_) == 2), len(self.classes_))
         signs = np.where(labels == positives[:, None], 1, -1).astype(X.dtype)
+        if self.balanced:  # a sample's sign is as large as the root of its weight
+            counts = np.bincount(labels)
+            signs *= np.sqrt(counts.mean() / counts[labels]).astype(X.dtype)
         weights = np.zeros((len(signs), X.shape[1] + 1), X.dtype)
         if self.warm_start and getattr(self, "coef_", weights).shape == weights[:, :-1].shape:
             weights[:, :-1], weights[:, -1] = self.coef_, self.intercept_
@@ -83,7 +94,7 @@ def _minimise(
     """Preconditioned conjugate gradients with an exact line search, in place in `result`."""
     basis, squares = _main_directions(X)
     live, weights = np.arange(len(signs)), result.copy()
-    slack = 1 - signs * _scores(X, weights)
+    slack = np.abs(signs) - signs * _scores(X, weights)
     direction, previous = np.zeros_like(weights), np.zeros_like(weights)
     scale = np.full((len(signs), 1), np.inf, X.dtype)
     for step in range(most):

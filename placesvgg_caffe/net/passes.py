@@ -111,3 +111,24 @@ def with_new_head(graph: Graph, classes: int) -> Message:
         if dims:
             dims[:] = [classes if dim == old_classes else dim for dim in dims]
     return net
+
+
+def with_svm_head(graph: Graph, blob: str, classes: int) -> Message:
+    """The net up to a blob, then its L2 norm, a linear layer and a softmax, in stock layers."""
+    net = as_deploy(graph.up_to(blob))
+    taken = {name for layer in net.layer for name in (layer.name, *layer.top)}
+
+    def add(name: str, kind: str, *bottoms: str, **settings: object) -> str:
+        while name in taken:
+            name += "_"
+        net.layer.add(name=name, type=kind, bottom=bottoms, top=[name], **settings)
+        return name
+
+    squares = add(
+        "l2_squares", "Reduction", blob, reduction_param={"operation": "SUMSQ", "axis": 1}
+    )
+    factor = add("l2_factor", "Power", squares, power_param={"power": -0.5, "shift": 1e-12})
+    unit = add("l2_norm", "Scale", blob, factor, scale_param={"axis": 0})
+    scores = add("svm", "InnerProduct", unit, inner_product_param={"num_output": classes})
+    add("prob", "Softmax", scores)
+    return net

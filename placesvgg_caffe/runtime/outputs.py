@@ -202,13 +202,23 @@ def write_json(path: Path, value: object) -> None:
 
 
 def link(path: Path, target: Path) -> None:
-    """Make `path` a link. It may be one already, but never a file, which would be lost."""
+    """Make `path` a link. It may be one already, but never another file, which would be lost."""
     if path.is_symlink() and path.readlink() == target:
         return
-    if path.exists() and not path.is_symlink():
+    is_file = path.exists() and not path.is_symlink()
+    if is_file and not (path.is_file() and path.samefile(path.parent / target)):
         raise InputError(f"{path} is in the way of a link to {target}")
     with _building(path) as partial:
         partial.symlink_to(target)
+
+
+def duplicate(source: Path, path: Path) -> None:
+    """Make `path` a second name of a file or, where the disk has none, a copy of it."""
+    with _building(path) as partial:
+        try:
+            os.link(source.resolve(), partial)
+        except OSError:
+            shutil.copy2(source, partial)
 
 
 def remove(path: Path) -> None:

@@ -1,16 +1,12 @@
 """Deploy nets, and the training net that goes with any deploy net."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from ..formats.dialects import Dialect
 from ..formats.schema import Message
 from ..net import messages
 from ..net.building import build_partly
-from ..net.graph import Graph
 from ..net.layers import type_of
-from ..net.passes import with_new_head
-from ..net.scores import before_probabilities
 from .recipe import Recipe
 
 # The names of the last layers.
@@ -109,22 +105,4 @@ def train_val_net(deploy: Message, recipe: Recipe, dialect: Dialect) -> Message:
         layer = net.layer.add(name=f"top{k}", type="Accuracy", bottom=bottoms, top=[f"top{k}"])
         layer.include.add(phase="TEST")
         layer.accuracy_param.top_k = k
-    return net
-
-
-def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
-    """A trained deploy net made ready for fine-tuning."""
-    graph = before_probabilities(graph, output)
-    net = with_new_head(graph, classes)
-    pairs = zip(graph.computed, net.layer)
-    first, *middle, head = [spec for layer, spec in pairs if layer.traits.multiplies]
-    # The first layer's weights are tied to the input's scale, at which any usual rate may wreck
-    # them. Its edge detectors suit every task, so it stays as it is.
-    names = Counter(param.name for layer in net.layer for param in layer.param if param.name)
-    for layer in (first, *middle):
-        if all(names[param.name] < 2 for param in layer.param):  # what is shared stays as it is
-            set_rate(layer, 0 if layer is first else 1)
-    set_rate(head, 10)
-    scores = net.layer[-1].top[:1]
-    net.layer.add(name=PROBABILITIES, type="Softmax", bottom=scores, top=[PROBABILITIES])
     return net

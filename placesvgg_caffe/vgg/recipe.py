@@ -9,6 +9,7 @@ BLOCKS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2,
 # The deeper nets take VGG-11's first four convolutions and first two fully connected layers.
 TRANSPLANTED = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7")
 ITERATION_LIMIT = 2**31 - 1
+_VALUES_PER_PASS = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,14 @@ class Recipe:
             0.001, steps * 3 // 4, steps, steps // 4, steps // 4, max(1, steps // 40)
         )
         return replace(self, batch=32, schedule=schedule)
+
+    def within_means(self, activations: int) -> "Recipe":
+        """The same updates in less memory, with fewer snapshots and tests. `activations` are the
+        values in one image's blobs."""
+        steps = self.schedule.max_iter
+        schedule = replace(self.schedule, snapshot=max(500, steps // 4), test_interval=steps // 2)
+        most = min(self.most_per_pass, max(1, _VALUES_PER_PASS // activations))
+        return replace(self, schedule=schedule, most_per_pass=most)
 
 
 def _largest_divisor(number: int, most: int) -> int:

@@ -125,7 +125,7 @@ def test_the_caffe_engine_trains_scores_and_fine_tunes_what_only_caffe_runs(cli,
             np.testing.assert_allclose(model.probabilities(image, 1), expected, rtol=1e-4)
     tuning = ("--data", "photos", "--out", "run", "--stretch", 0.05)
     cli("reproduce", "--model", weights, *tuning, *in_caffe)
-    assert "fc8_new" in read_weights("run/models/finetuned/weights.caffemodel")
+    assert "svm" in read_weights("run/models/finetuned/weights.caffemodel")
     assert "'Im2col'" in cli("export", "--model", weights, "--out", "m.pt2", *in_caffe, status=1)
 
 

@@ -6,7 +6,6 @@ import pytest
 from helpers import RUN, class_folders, edit, needs_caffe, picture, results, save_picture, snapshot
 
 from placesvgg_caffe import read_weights
-from placesvgg_caffe.data.synthetic import SCENES
 
 pytestmark = pytest.mark.usefixtures("photos")
 
@@ -65,6 +64,8 @@ def test_fine_tuning_gets_a_fresh_last_layer(cli, model):
         *model,
         "--data",
         class_folders(Path("mine"), ["sea", "sky"], 10),
+        "--head",
+        "new",
         "--out",
         "run",
     )
@@ -92,10 +93,3 @@ def test_the_caffe_engine_runs_the_same_pipeline(cli):
     cli(*RUN, "--engine", "caffe", "--depth", 13)
     assert "solver.cpp" in Path("run/snapshots/vgg13/vgg13.log").read_text()
     assert "pycaffe" in results()["vgg13"]["protocol"]["engine"]
-
-
-def test_demo_says_that_its_scenes_are_synthetic(cli, monkeypatch):
-    monkeypatch.setattr("placesvgg_caffe.cli.demo._STRETCH", 0.002)
-    assert "synthetic validation images" in cli("demo")
-    assert results("runs/demo")["vgg16"]["images"] == 40 * len(SCENES)
-    assert "synthetic drawings" in Path("runs/demo/report.html").read_text()

@@ -47,6 +47,9 @@ def test_training_by_hand_takes_the_figures_down(cli):
     assert results() == {"vgg13": first["vgg13"]}
     assert "<td>vgg11</td>" not in page() and "<td>vgg13</td>" in page()
     assert curves()["vgg11"].rate[0] == 0.0001
+    weights = Path("run/models/vgg11/weights.caffemodel")
+    assert weights.samefile("run/snapshots/vgg11/vgg11_iter_9.caffemodel")
+    assert not weights.is_symlink()
 
 
 def test_an_interrupted_retraining_shows_no_figure_of_the_earlier_weights(cli, updates):

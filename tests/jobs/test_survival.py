@@ -207,7 +207,7 @@ def scramble(path):
 def test_a_damaged_output_is_made_again(finished, damage):
     first = results()
     outputs = {
-        f"{FINAL}.caffemodel": 1,
+        f"{FINAL}.caffemodel": 0 if damage is os.remove else 1,  # models/ has its other name
         **{f"run/data/train_lmdb/{name}": 0 for name in ("data.mdb", "mean.binaryproto")},
         **{f"run/data/val_lmdb/{name}": 0 for name in ("data.mdb", "pack.json", "labels.txt")},
         **{f"run/results/vgg11/{name}": 0 for name in ("evaluate.json", "predictions.npz")},

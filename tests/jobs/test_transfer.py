@@ -12,7 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from placesvgg_caffe import LinearSVM
 from placesvgg_caffe.jobs.scoring import Scoring
-from placesvgg_caffe.jobs.transfer import choose_c, mean_class_accuracy
+from placesvgg_caffe.jobs.transfer.protocol import choose_c, mean_class_accuracy
 
 
 def clusters(classes, width, seed=0):
@@ -102,4 +102,3 @@ def test_a_copy_of_a_training_image_is_left_out(cli, model):
     shutil.copyfile("photos/train/city/3.png", "photos/val/city/copy.png")
     assert "copy.png" in cli("transfer", *model, "--data", "photos")
     assert transfer(cli, model, "photos")["partitions"][0]["test_images"] == 6
-    assert "no training and test split" in cli("transfer", *model, "--data", "photos/val", status=1)

@@ -65,8 +65,20 @@ def test_exports_heat_maps_and_fine_tuning_use_the_same_scores(cli, model, end):
     found = torch.export.load("m.pt2").module()(torch.from_numpy(IMAGES[..., ::-1].copy()))
     np.testing.assert_allclose(found, expected, atol=1e-5)
     cli("predict", *flags, "photos/val/city", "--heatmap", "maps")
-    cli("reproduce", *flags, "--data", "photos", "--out", "run", "--stretch", 0.05)
-    assert "fc8_new" in Path("run/models/finetuned/deploy.prototxt").read_text()
+    for head, last in (("new", "fc8_new"), ("svm", "svm")):
+        cli(
+            "reproduce",
+            *flags,
+            "--data",
+            "photos",
+            "--out",
+            head,
+            "--stretch",
+            0.05,
+            "--head",
+            head,
+        )
+        assert f'"{last}"' in Path(head, "models/finetuned/deploy.prototxt").read_text()
 
 
 def test_a_softmax_that_only_weighs_features_is_not_the_scores():

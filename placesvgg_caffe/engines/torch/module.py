@@ -97,9 +97,12 @@ class Net(nn.Module):
                 _Wiring(name, layer.bottoms, layer.tops, stopped, layer.loss_weights, sorted(spent))
             )
 
+    def _plain_name(self, name: str) -> str:
+        return re.sub(r"\W", "_", name, flags=re.ASCII)
+
     def _free_name(self, name: str) -> str:
         """Caffe allows any name, such as `conv1/7x7`, and the same one twice."""
-        name = re.sub(r"\W", "_", name, flags=re.ASCII) or "layer"
+        name = self._plain_name(name) or "layer"
         while hasattr(self, name) or keyword.iskeyword(name):
             name += "_"
         return name

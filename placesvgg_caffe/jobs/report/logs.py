@@ -8,6 +8,7 @@ from ...formats.log import Curves, read_log, snapshot_line
 from ...runtime.errors import InputError
 from ..run.folder import RunFolder
 from ..run.index import provenance_in
+from ..run.linking import snapshot_of
 from ..run.results import database, is_measured, is_of_other_data
 from ..series import Series
 
@@ -28,7 +29,7 @@ def curves_of_run(run: RunFolder) -> dict[str, Curves]:
 
 
 def _curves_of_weights(run: RunFolder, name: str) -> dict[str, Curves]:
-    weights = run.weights(name).resolve()
+    weights = (snapshot_of(run, name) or run.weights(name)).resolve()
     record = provenance_in(run, weights)
     series = Series.holding(weights)
     if record.lineage:

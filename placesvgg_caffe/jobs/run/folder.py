@@ -33,6 +33,10 @@ class RunFolder:
     def snapshots(self, name: str) -> Path:
         return self.path / ModelPaths.standard(name).snapshots
 
+    def caffemodels(self, name: str) -> list[Path]:
+        """All that may be this model's snapshots."""
+        return [*self.snapshots(name).rglob("*.caffemodel"), *self.superseded.rglob("*.caffemodel")]
+
     def predictions(self, name: str) -> Path:
         return self.path / "results" / name / "predictions.npz"
 

@@ -17,7 +17,7 @@ from ...runtime.files import digest, fingerprint
 from ..evaluate import evaluate
 from ..kinds import TRANSFER
 from ..scoring import Scoring, Sweep
-from ..transfer import TransferSet, transfer
+from ..transfer import Transfer, TransferSet, transfer
 from .data import state_of
 from .folder import RunFolder
 from .index import provenance_in
@@ -37,7 +37,7 @@ def measure(
         if known.get(title, {}).get("inputs") != inputs:
             log.info(f"Running: transfer {title} {name}")
             with _open(run, name, engine) as scoring:
-                figures = transfer(scoring, data, Sweep())
+                figures = transfer(scoring, data, Transfer())
             known[title] = {"inputs": inputs, "accuracy": figures["accuracy"], "figures": figures}
         place = os.path.relpath(data.folder.resolve(), run.path.resolve())
         known[title] |= {"folder": place, "data": folder_key(data.folder)}

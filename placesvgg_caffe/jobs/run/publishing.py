@@ -12,6 +12,7 @@ from ...runtime.files import read_json
 from ..kinds import REPORT
 from .folder import RunFolder
 from .index import claimed_run, read_run
+from .linking import follow_names, hold_files
 from .results import current_results
 
 log = logging.getLogger(__name__)
@@ -74,10 +75,19 @@ def _figures(results: dict[str, Any]) -> object:
 
 
 @contextmanager
-def refreshed(folder: Path) -> Iterator[Callable[[], None]]:
-    """Around a change to a run's files. A long job calls what this yields once it has begun."""
-    _update(folder, publish)  # a run of format 1 is migrated while its files are still in place
+def refreshed(folder: Path, output: Path) -> Iterator[Callable[[], None]]:
+    """Around writing `output` in a run. A long job calls what this yields once it has begun."""
+
+    def before(run: RunFolder) -> None:
+        publish(run)  # a run of format 1 is migrated while its files are still in place
+        follow_names(run, output.parent)
+
+    def after(run: RunFolder) -> None:
+        hold_files(run)
+        publish_with_page(run)
+
+    _update(folder, before)
     try:
         yield lambda: _update(folder, withdraw)
     finally:
-        _update(folder, publish_with_page)
+        _update(folder, after)

@@ -11,25 +11,21 @@ from pathlib import Path
 from typing import Any
 
 from ...data.pack import PackOptions
-from ...data.records import Records
-from ...data.views import Size, as_size, as_stored
 from ...engines.protocol import Engine
 from ...engines.tasks import Training
-from ...formats.mean import per_channel
 from ...model.model import TrainedModel
-from ...model.provenance import identity_of
 from ...net.solver import read_solver
 from ...runtime.errors import InputError
 from ...runtime.generated import write_generated
 from ...runtime.inputs import is_input, protected
 from ...vgg.generate import ModelPaths, model_files, vgg_files
-from ...vgg.nets import with_new_classes
 from ...vgg.recipe import Recipe
 from ...vgg.transplant import Transplant, transplant
 from ..opening import held_out_by, refuse_trained_images
 from ..series import Series
 from ..transfer import TransferSet, open_transfer_set
 from . import format1, nets
+from .cost import forecast
 from .data import Data, mean_of, open_data, provide
 from .devices import Setup, set_up
 from .folder import RunFolder
@@ -37,8 +33,7 @@ from .index import claimed_run, provenance_in, read_run
 from .measuring import measure
 from .publishing import publish, publish_with_page
 from .training import Start, finish_training
-
-FINE_TUNED = "finetuned"
+from .tuning import FINE_TUNED, Tuner, Tuning, predates_heads
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +51,8 @@ class Request:
     encode: str | None = None
     skip_bad: bool = False
     trained: TrainedModel | None = None  # fine-tune this instead of training the paper's nets
+    head: str | None = None  # of the fine-tuned net, if the user chose one
+    tuning: Tuning | None = None  # the run settles this
     synthetic: bool = False
 
     @property
@@ -67,38 +64,20 @@ class Request:
         return name in (FINE_TUNED, *(f"vgg{depth}" for depth in self.depths))
 
 
-def _packed_size(trained: TrainedModel) -> int | Size:
-    """Caffe cuts only squares, so any other net trains on whole images."""
-    taken = trained.preparation
-    return as_stored(taken.size if taken.crop[0] == taken.crop[1] else taken.crop)
-
-
-def _with_model_input(recipe: Recipe, trained: TrainedModel) -> Recipe:
-    taken, size = trained.preparation, _packed_size(trained)
-    side, mean = min(as_size(size)), per_channel(taken.mean)
-    return replace(
-        recipe,
-        size=size,
-        crop=taken.crop[0] if taken.crop[0] == taken.crop[1] else 0,
-        is_grey=taken.channels == 1,
-        crop_sides=(side, min(taken.crop), round(side * 0.75)),
-        mean=mean * (taken.channels // len(mean)),
-        scale=taken.scale,
-        gpus=1,
-    )
+def _in_run(request: Request, run: RunFolder) -> Request:
+    """With its fine-tuning settled."""
+    if not request.trained:
+        return request
+    head = request.head or ("new" if predates_heads(run) else "svm")
+    return replace(request, tuning=Tuning(request.trained, head))
 
 
 def _pack_options(request: Request) -> PackOptions:
-    trained = request.trained
-    return PackOptions(
-        size=_packed_size(trained) if trained else request.recipe.size,
-        encode=request.encode,
-        seed=request.recipe.seed,
-        skip_bad=request.skip_bad,
-        overwrite=True,
-        is_grey=trained is not None and trained.preparation.channels == 1,
-        resize=trained.preparation.resize if trained else None,
+    recipe = request.recipe
+    options = PackOptions(
+        recipe.size, request.encode, seed=recipe.seed, skip_bad=request.skip_bad, overwrite=True
     )
+    return request.tuning.packing(options) if request.tuning else options
 
 
 def _open_data(request: Request, run: RunFolder) -> Data:
@@ -127,12 +106,8 @@ def _no_other_training(run: RunFolder) -> Iterator[None]:
 
 def _set_up(request: Request, data: Data) -> Setup:
     recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
-    if request.trained:
-        recipe = _with_model_input(recipe, request.trained).fine_tuning(len(data.train))
-        # Databases that were packed elsewhere keep their own.
-        resize = request.trained.preparation.resize
-        packed = data.train.summary().get("resize") if isinstance(data.train, Records) else resize
-        recipe = replace(recipe, resize=str(packed) if packed else None)
+    if request.tuning:
+        recipe = request.tuning.recipe(recipe, data.train)
     return set_up(recipe, request.engine, request.gpus)
 
 
@@ -140,17 +115,14 @@ def _files(
     request: Request, name: str, recipe: Recipe, classes: list[str] | None, val_images: int
 ) -> dict[Path, str]:
     recipe = replace(recipe, val_images=val_images)
-    if trained := request.trained:
-        deploy = with_new_classes(trained.graph, trained.scores.blob, recipe.classes)
+    if request.tuning:
+        deploy = request.tuning.deploy(recipe.classes)
         schedule = recipe.schedule_for(deepened=False)
         return model_files(ModelPaths.standard(name), deploy, recipe, schedule, classes)
     return vgg_files(int(name.removeprefix("vgg")), recipe, classes)
 
 
-def _start(request: Request, run: RunFolder, name: str, recipe: Recipe) -> Start | None:
-    if request.trained:
-        given = request.trained.weights_path
-        return Start(identity_of(given), lambda _: given)
+def _start(run: RunFolder, name: str, recipe: Recipe) -> Start | None:
     if name == "vgg11":
         return None
     identity = recipe.deepen == "identity"
@@ -178,16 +150,29 @@ def _check(request: Request, run: RunFolder, data: Data) -> None:
             )
 
 
+def _say_cost(request: Request, data: Data) -> None:
+    is_for_here = not (request.engine.options.only_plans and request.engine.options.names_gpus)
+    if request.tuning and is_for_here:
+        setup, sizes = _set_up(request, data), (len(data.train), len(data.val))
+        log.info(forecast(request.tuning, setup.recipe, setup.sharing.scoring, *sizes))
+
+
 def reproduce(request: Request) -> dict[str, Any]:
     """Run every stage that is not already done, and return what results.json holds."""
-    transfers = {folder.resolve().name: open_transfer_set(folder) for folder in request.transfer}
+    transfers = {
+        folder.resolve().name: open_transfer_set(folder, needs_split=True)
+        for folder in request.transfer
+    }
     if len(transfers) < len(request.transfer):
         raise InputError("two --transfer folders have the same name, which results go by")
     trained = request.trained
     given = [Path(trained.graph.origin), trained.weights_path] if trained else []
     with claimed_run(request.out) as run, protected(given), _no_other_training(run):
+        request = _in_run(request, run)
         data = _open_data(request, run)
         _check(request, run, data)
+        if not run.weights(FINE_TUNED).exists():
+            _say_cost(request, data)
         if trained:
             format1.recognise(run, FINE_TUNED, given=trained.weights_path)
         run.save()
@@ -207,6 +192,7 @@ def _run_stages(
     data = provide(run, data, _pack_options(request))
     setup = _set_up(request, data)
     recipe = setup.recipe if request.trained else replace(setup.recipe, mean=mean_of(run))
+    is_earlier = predates_heads(run) and not request.head
     run.record["about"] = {
         "recipe": request.title,
         "data": request.data.resolve().name,
@@ -217,6 +203,8 @@ def _run_stages(
         "val_images": len(data.val),
         "engine": request.engine.options.engine,
     }
+    if request.tuning and not is_earlier:
+        run.record["about"]["head"] = request.tuning.head
     log.info(
         f"{len(data.train):,} training and {len(data.val):,} validation images in "
         f"{recipe.classes} classes"
@@ -230,15 +218,24 @@ def _run_stages(
         format1.recognise(run, name, render(**basis), given)
         nets.generate(run, name, render, basis)
         format1.recognise(run, name, render(**basis), given)
-        finish_training(run, setup.sharing, name, _start(request, run, name, recipe))
+        tuner = Tuner(run, request.tuning, recipe, setup.sharing) if request.tuning else None
+        if tuner:
+            tuner.train()
+        else:
+            finish_training(run, setup.sharing, name, _start(run, name, recipe))
         publish(run)
         if request.reports(name):
+            measure(run, name, setup.sharing.scoring, transfers)
+        if tuner and tuner.falls_back():
             measure(run, name, setup.sharing.scoring, transfers)
 
 
 def dry_run(request: Request) -> list[str]:
     """The training commands that `reproduce` would run. Nothing is written to its folder."""
-    data = _open_data(request, read_run(request.out))
+    run = read_run(request.out)
+    request = _in_run(request, run)
+    data = _open_data(request, run)
+    _say_cost(request, data)
     setup = _set_up(request, data)
     lines = [f"cd {shlex.quote(str(request.out))}"]
     with tempfile.TemporaryDirectory() as scratch:
@@ -248,8 +245,8 @@ def dry_run(request: Request) -> list[str]:
             paths = ModelPaths.standard(name)
             solver = read_solver(Path(scratch) / paths.solver(setup.sharing.dialect), Path(scratch))
             weights = []
-            if request.trained:
-                weights.append(request.trained.weights_path)
+            if request.tuning and not request.tuning.starts_from_svm:
+                weights.append(request.tuning.given.weights_path)
             elif name != "vgg11":
                 weights.append(solver.base / paths.snapshots / "start.caffemodel")
             command = setup.sharing.training.command(solver, Training(solver.path, weights))

@@ -29,8 +29,8 @@ class Snapshot:
 
 
 def furthest(run: RunFolder, name: str, series: Series, plan: Lineage) -> Snapshot | None:
-    files = [*run.snapshots(name).rglob("*.caffemodel"), *run.superseded.rglob("*.caffemodel")]
-    if not run.weights(name).is_symlink():  # as in a copy that followed links
+    files = run.caffemodels(name)
+    if not run.weights(name).is_symlink():  # its snapshot may be gone
         files.append(run.weights(name))
     found = []
     for path in sorted(files):

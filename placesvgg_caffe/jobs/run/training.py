@@ -1,7 +1,6 @@
 """Bringing one model of a run to the end of its schedule, with as little training as will do."""
 
 import logging
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,13 +18,13 @@ from ...model.provenance import Provenance
 from ...net.solver import SolverFile, read_solver
 from ...runtime import outputs
 from ...runtime.errors import InputError
-from ...runtime.files import digest
 from ...vgg.generate import ModelPaths
 from ..recording import lineage_of, preparation_of, start_of
 from ..series import Series
 from ..train import inspect, train
 from . import format1, nets, salvage
 from .folder import RunFolder
+from .linking import point_at, retire_weights
 from .publishing import withdraw
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,14 @@ class Start:
     make: Callable[[Path], Path]  # given a name in the snapshot folder, returns the file
 
 
-def finish_training(run: RunFolder, sharing: Sharing, name: str, start: Start | None) -> None:
+def finish_training(
+    run: RunFolder,
+    sharing: Sharing,
+    name: str,
+    start: Start | None,
+    instead: Callable[[Path], Path] = lambda final: final,
+) -> None:
+    """`instead` may give other weights for the model's folder than the last snapshot."""
     solver = read_solver(run.path / ModelPaths.standard(name).solver(sharing.dialect), run.path)
     _require_final_snapshot(run, name, solver)
     inputs, engine = open_run(solver, (), None), sharing.training
@@ -60,9 +66,9 @@ def finish_training(run: RunFolder, sharing: Sharing, name: str, start: Start | 
             log.info(f"Reusing {final}")
         else:
             final = _train(run, sharing, name, solver, start, found)
-        _point_at(run, name, final)
         if found and is_finished:
-            _renew_record(run, name, found.record, preparation)
+            _renew_record(run, name, final, found.record, preparation)
+        point_at(run, name, instead(final))
 
 
 def _train(
@@ -78,7 +84,7 @@ def _train(
     training = Training(solver.path, first, found.state if found else None, base=run.path)
     # Check first and move afterwards, so that a slip in an edit leaves the run as it was.
     inspect(training, sharing.training)[1].raise_errors()
-    _retire_weights(run, name)
+    retire_weights(run, name)
     withdraw(run)
     if found:
         state = salvage.bring_home(run, name, series, found).state
@@ -117,27 +123,9 @@ def _require_unseen_validation(run: RunFolder, inputs: RunInputs) -> None:
         )
 
 
-def _retire_weights(run: RunFolder, name: str) -> None:
-    """Free the name weights.caffemodel. A real file there may be the only copy of its weights."""
-    weights = run.weights(name)
-    if weights.is_symlink():
-        outputs.remove(weights)
-    elif weights.exists():
-        shelf = run.new_shelf(f"train {name}")
-        outputs.move(weights, shelf / weights.name)
-        log.info(f"{weights} held other weights, which are now in {shelf}")
-
-
-def _point_at(run: RunFolder, name: str, final: Path) -> None:
-    weights = run.weights(name)
-    if weights.exists() and not weights.is_symlink():
-        if digest(weights) == digest(final):
-            return
-        _retire_weights(run, name)
-    outputs.link(weights, Path(os.path.relpath(final, weights.parent)))
-
-
-def _renew_record(run: RunFolder, name: str, record: Provenance, now: Provenance) -> None:
+def _renew_record(
+    run: RunFolder, name: str, final: Path, record: Provenance, now: Provenance
+) -> None:
     """Class names and held-out images can change without changing a weight."""
     is_renamed = now.classes and record.classes and not same_classes(now.classes, record.classes)
     if record.identity is None:
@@ -145,7 +133,8 @@ def _renew_record(run: RunFolder, name: str, record: Provenance, now: Provenance
             format1.rename_classes(run, name, now.classes)
     elif is_renamed or now.held_out != record.held_out:
         renewed = replace(now, lineage=record.lineage, identity=record.identity)
-        weights = run.weights(name).resolve()
-        with weights.open("rb") as earlier, outputs.writing(weights, durable=True) as file:
+        if final != run.weights(name):
+            retire_weights(run, name)  # or it would pass for the only copy of other weights
+        with final.open("rb") as earlier, outputs.writing(final, durable=True) as file:
             shutil.copyfileobj(earlier, file)
             wire.put(file, record_pieces(renewed.as_record()))

@@ -23,8 +23,9 @@ from placesvgg_caffe.formats.prototxt import render
 from placesvgg_caffe.net.building import build_graph
 from placesvgg_caffe.net.scores import find_scores
 from placesvgg_caffe.net.text import read_net
-from placesvgg_caffe.vgg.nets import train_val_net, with_new_classes
+from placesvgg_caffe.vgg.nets import train_val_net
 from placesvgg_caffe.vgg.recipe import Recipe
+from placesvgg_caffe.vgg.tuning import with_new_classes
 
 pytestmark = [needs_data, needs_caffe]
 DEPLOYS = sorted(DATA.glob("caffe/[an]*/*deploy.prototxt"))
