@@ -4,7 +4,6 @@ Each command's module imports its job inside `run`, so that start-up stays quick
 """
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -79,7 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             args.run(args)
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        console.drop_output()
         return 128 + signal.SIGPIPE
     except (InputError, OSError, MemoryError) as error:
         console.say(f"Error{who}: {_cause(error)}")

@@ -33,6 +33,19 @@ class _Messages:
 _messages = _Messages()
 
 
+def drop_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def outliving_reader() -> Iterator[None]:
+    """For a command that has files to finish when a `head` has had enough."""
+    try:
+        yield
+    except BrokenPipeError:
+        drop_output()
+
+
 def say(message: object) -> None:
     _messages.write(f"{_printable_lines(message)}\n")
 

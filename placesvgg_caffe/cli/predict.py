@@ -1,6 +1,6 @@
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,7 @@ def run(args: flags.Args) -> None:
         model.require_classifier()
         groups = flags.groups(args, model)
         names = groups.names if groups else list(map(model.name_of, range(model.class_count)))
+        to_files = any(path and path not in printed for path in (args.json, args.csv, args.heatmap))
         writers: list[Write] = [] if printed else [print_entry]
         if args.json:
             writers.append(files.enter_context(json_writer(args.json)))
@@ -63,8 +64,9 @@ def run(args: flags.Args) -> None:
         predictions = predict(scoring, sources, flags.sweep(args), args.top, on_bad, groups)
         for entry in _entries(args, scoring, predictions):
             for write in writers:
-                write(entry)
-            sys.stdout.flush()
+                with console.outliving_reader() if to_files else nullcontext():
+                    write(entry)
+                    sys.stdout.flush()
         if len(bad) == total:
             raise InputError("no image could be read")
     if bad and not args.skip_bad:

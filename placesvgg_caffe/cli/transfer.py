@@ -46,7 +46,7 @@ def run(args: flags.Args) -> None:
             f" +- {found['spread']:.2f} over {len(partitions)} partitions" if partitions[1:] else ""
         )
         figure = f"{found['accuracy']:.2f}%{several}"
-        print(f"Mean per-class accuracy: {figure} ({found['classes']} classes)")
+        print(f"Mean per-class accuracy: {figure} ({_classes(found)})")
     else:
         _print_cross_validation(found)
     costs = ", ".join(dict.fromkeys(f"{part['svm_c']:g}" for part in partitions or [found]))
@@ -58,17 +58,22 @@ def run(args: flags.Args) -> None:
         print(f"Fitted on {fitted}. Use it with --model {shlex.quote(str(args.out))}")
 
 
+def _classes(found: dict[str, Any]) -> str:
+    measured, every = found["measured_classes"], found["classes"]
+    return f"{every} classes" if measured == every else f"{measured} of the {every} classes"
+
+
 def _print_cross_validation(found: dict[str, Any]) -> None:
     def interval(entry: dict[str, Any]) -> str:
         return "{:.0f} to {:.0f}%".format(*entry["interval"])
 
-    rows = [["Class", "Images", "Accuracy", "95% interval"]]
+    rows = [["Class", "Images", "Measured", "Accuracy", "95% interval"]]
     for entry in found["by_class"]:
         is_measured = entry["accuracy"] is not None
         cells = [f"{entry['accuracy']:.0f}%", interval(entry)] if is_measured else ["", "too few"]
-        rows.append([entry["name"], f"{entry['images']:,}", *cells])
+        rows.append([entry["name"], f"{entry['images']:,}", f"{entry['measured']:,}", *cells])
     console.print_table(rows)
     print(
         f"Mean per-class accuracy: {found['accuracy']:.2f}% ({interval(found)}; "
-        f"{found['classes']} classes, {found['folds']}-fold cross-validation)"
+        f"{_classes(found)}, {found['folds']}-fold cross-validation)"
     )

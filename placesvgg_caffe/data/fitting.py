@@ -32,7 +32,7 @@ def seen_part(shape: Size, size: Size, how: Resize | None) -> tuple[float, float
     for side, wanted in zip(shape, size):
         # On the grid that resizing the whole image would give.
         resized = max(wanted, int(side * zoom + 1e-6))
-        start = (resized - wanted + 1) // 2
+        start = round((resized - wanted) / 2)  # as torchvision rounds
         edges.append((start * side / resized, min(side, (start + wanted) * side / resized)))
     (top, bottom), (left, right) = edges
     return left, top, right, bottom

@@ -44,19 +44,22 @@ def pixels_of(image: object, channels: int) -> np.ndarray:
         return _from_pillow(image, channels)
     if _is_tensor(image):
         raise InputError("a tensor does not say its order of colours. Give from_rgb(tensor)")
-    # Other libraries hand floats over as 0 to 1, or already normalised.
     if isinstance(image, np.ndarray) and image.dtype.kind == "f" and image.size:
-        low, high = float(image.min()), float(image.max())
-        if not (low > -1 and high < 256) or 0 < high < 2:
-            raise InputError(
-                f"an image has values from {low:.3g} to {high:.3g}, but pixels of 0 to 255 in BGR "
-                "order are needed, or from_rgb(image). The model applies its mean and scale itself"
-            )
+        _require_pixel_range(float(image.min()), float(image.max()))
     if not isinstance(image, np.ndarray) or image.dtype not in (np.uint8, np.float32):
         raise InputError(
             "an image must be a path, a PIL image, or an H x W x C array of 0 to 255 in BGR order"
         )
     return image
+
+
+def _require_pixel_range(low: float, high: float) -> None:
+    """Other libraries hand floats over as 0 to 1, or already normalised."""
+    if not (low > -1 and high < 256) or 0 < high < 2:
+        raise InputError(
+            f"an image has values from {low:.3g} to {high:.3g}, but pixels of 0 to 255 in BGR "
+            "order are needed, or from_rgb(image). The model applies its mean and scale itself"
+        )
 
 
 def _from_pillow(image: Pillow.Image, channels: int) -> np.ndarray:
@@ -65,9 +68,12 @@ def _from_pillow(image: Pillow.Image, channels: int) -> np.ndarray:
         upright = ImageOps.exif_transpose(image)
         if upright.mode.startswith("I;16"):  # which Pillow would clip
             upright = Pillow.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        if upright.mode in ("I", "F"):  # these state no range
+            _require_pixel_range(np.asarray(upright).min(), np.asarray(upright).max())
         rgb = np.asarray(upright.convert("RGB"))
     except (OSError, ValueError) as error:
-        raise InputError(f"image {getattr(image, 'filename', '')} is unreadable: {error}") from None
+        name = getattr(image, "filename", "") or "a PIL image"
+        raise InputError(f"{name} cannot be used: {error}") from None
     return cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR if channels == 3 else cv2.COLOR_RGB2GRAY)
 
 

@@ -64,5 +64,7 @@ def _entry(line: str, find: Callable[[str], int | None]) -> tuple[int, str] | No
     for gap in reversed(columns or gaps[-1:]):
         name, group = line[: gap.start()], line[gap.end() :]
         if name and group and (number := find(class_name(unquoted(name)))) is not None:
+            if group == unquoted(group) and re.search(r"[,;\t]", group):
+                raise InputError(f"{line!r} has more than the two columns of a groups file")
             return number, unquoted(group)
     return None

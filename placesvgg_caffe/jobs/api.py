@@ -32,6 +32,16 @@ if TYPE_CHECKING:
 PathName = str | PathLike[str]
 
 
+@contextmanager
+def _naming_keywords() -> Iterator[None]:
+    """Where a message advises a flag."""
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace("--overwrite", "overwrite=True")
+        raise InputError(message.replace("--skip-bad", "skip_bad=True")) from None
+
+
 class Model:
     """Use `load_model` to make one. Images are paths, PIL images, or arrays in BGR order."""
 
@@ -84,7 +94,8 @@ class Model:
     ) -> None:
         """Write a model folder: of this model, or with the weights that its `module` has now."""
         names = None if classes is None else [str(name) for name in classes]
-        saving.save(self._model, Path(folder), module, names, overwrite)
+        with _naming_keywords():
+            saving.save(self._model, Path(folder), module, names, overwrite)
 
     def close(self) -> None:
         """End any pycaffe process and free the engine's copy of the weights."""
@@ -194,7 +205,7 @@ def transfer(
         raise InputError(f"svm_c must be above 0, not {svm_c!r}")
     images, folder = job.open_transfer_set(Path(data)), Path(out) if out else None
     wanted = job.Transfer(Sweep(views), blob, svm_c, folder, overwrite, skip_bad, cache)
-    with _scoring_of(model) as scoring:
+    with _scoring_of(model) as scoring, _naming_keywords():
         return job.transfer(scoring, images, wanted)
 
 

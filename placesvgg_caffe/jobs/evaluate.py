@@ -12,6 +12,7 @@ from ..data.classes import class_finder, folder_of, number_finder, numbers_of
 from ..data.copies import marked
 from ..data.groups import Groups
 from ..data.imageset import ImageSet, numbers_by_paths
+from ..data.records import Records
 from ..data.sources import Source
 from ..data.views import centre_index
 from ..formats.arrays import append_rows, begin_npy
@@ -94,6 +95,11 @@ def _mind_trained_images(model: TrainedModel, source: Source) -> None:
         if source.is_held_out_by_us:
             raise InputError(f"{found}. Evaluate it on new images")
         log.warning(f"{found}, so these figures are too high")
+    if isinstance(source, Records) and set(fitted_on) & set(source.summary().get("sample", [])):
+        log.warning(
+            f"{source.origin} holds images that the classifier of {model.weights_path} was fitted "
+            "on, so these figures are too high"
+        )
     held_out = model.provenance.held_out
     count = len(marked(source, held_out)) if held_out and isinstance(source, ImageSet) else 0
     if 0 < count < len(source):

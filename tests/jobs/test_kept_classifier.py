@@ -115,7 +115,8 @@ def test_a_bad_photograph_and_a_folder_that_is_not_ours(cli, model):
 def test_with_a_split_the_figure_stays_and_only_training_images_are_fitted(cli, model):
     assert transfer(cli, model, "photos") == transfer(cli, model, "photos", "--out", "kept")
     assert "fitted" not in cli("evaluate", "--model", "kept", "--data", VAL)
-    assert "fitted" in cli("evaluate", "--model", "kept", "--data", TRAIN)
+    for seen in (TRAIN, "train_db"):
+        assert "fitted" in cli("evaluate", "--model", "kept", "--data", seen)
 
 
 TUNE = ("reproduce", "--data", "photos", "--out", "run", "--precision", "fp32")
@@ -126,6 +127,7 @@ def test_fine_tuning_says_its_cost_and_its_folder_stands_alone(cli, model):
     assert printed.index("GB of disk") < printed.index("starts from gets 100.0%")
     assert results()["finetuned"]["top1"] == 100
     assert len(list(Path("run/snapshots").rglob("*.solverstate"))) == 1
+    assert "trained on" in cli("transfer", "--model", "run", "--data", TRAIN)
     shutil.copytree("run/models/finetuned", "copy", symlinks=True)
     shutil.rmtree("run")
     assert evaluation(cli, "--model", "copy", "--data", VAL)["top1"] == 100
@@ -141,3 +143,15 @@ def test_fine_tuning_does_not_end_below_its_svm(cli, model, updates):
     cli(*TUNE, *model)
     assert updates.count == done and results()["finetuned"]["top1"] == 100
     assert evaluation(cli, "--model", "run", "--data", VAL)["top1"] == 100
+
+
+def test_a_photograph_in_two_classes_is_named_and_not_measured(cli, model):
+    shutil.copyfile(f"{TRAIN}/city/0.png", f"{TRAIN}/beach/misfiled.png")
+    assert "misfiled.png" in cli("transfer", *model, "--data", TRAIN)
+    counts = [(entry["images"], entry["measured"]) for entry in transfer(cli, model)["by_class"]]
+    assert counts == [(8, 7), (7, 6), (7, 7)]
+
+
+def test_a_class_without_test_images_is_not_counted(cli, model):
+    shutil.rmtree(f"{VAL}/city")
+    assert "(2 of the 3 classes)" in cli("transfer", *model, "--data", "photos")

@@ -13,6 +13,7 @@ from helpers import contents, evaluation, picture
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
+from torch.nn.utils import prune
 
 import placesvgg_caffe as places
 from placesvgg_caffe import InputError
@@ -67,10 +68,13 @@ def test_what_a_prototxt_cannot_say_is_not_saved(opened):
     module, before = opened.module(), contents()
     with pytest.raises(InputError, match="no layers around it"):
         opened.save("mine", torch.nn.Sequential(module, torch.nn.Linear(3, 2)))
-    with pytest.raises(InputError, match="overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         opened.save("folder", module)
     module.relu1 = torch.nn.Tanh()
     with pytest.raises(InputError, match="no longer computes"):
+        opened.save("mine", module)
+    prune.l1_unstructured(module.conv1, "weight", 0.5)
+    with pytest.raises(InputError, match="pruning"):
         opened.save("mine", module)
     assert contents() == before
 
@@ -109,8 +113,9 @@ def test_every_way_in_gives_the_files_answer(opened):
         *places.from_rgb([rgb, rgb / 255, tensor, tensor[None] / 255]),
     ):
         np.testing.assert_allclose(opened.probabilities(image), expected, atol=1e-6)
-    with pytest.raises(InputError, match="from_rgb"):
-        opened.predict(tensor)
+    for image in (tensor, Image.fromarray(rgb[..., 0] / np.float32(255))):
+        with pytest.raises(InputError, match="from_rgb"):
+            opened.predict(image)
     with pytest.raises(InputError, match="not normalised"):
         places.from_rgb(tensor / 64 - 2)
 
@@ -123,6 +128,7 @@ def test_the_jobs_are_functions(cli, opened):
     found = evaluation(cli, "--model", "kept", "--data", "photos", "--split", "val")
     del found["scores"]
     assert places.evaluate("kept", "photos", split="val") == found
-    heat = places.heatmap(opened, Image.fromarray(picture(0, 30, 40)), "city")
+    with torch.inference_mode():
+        heat = places.heatmap(opened, Image.fromarray(picture(0, 30, 40)), "city")
     assert heat.shape == (30, 40) and 0 <= heat.min() < heat.max() <= 1
     assert opened.predict(IMAGES[0])[0][0].name in opened.classes

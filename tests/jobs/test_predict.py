@@ -3,12 +3,14 @@
 import csv
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import DATA, evaluation, needs_data
+from helpers import DATA, PROGRAM, evaluation, needs_data, start
 
+from placesvgg_caffe import InputError
 from placesvgg_caffe.data.groups import read_groups
 from placesvgg_caffe.data.label_files import read_classes
 from placesvgg_caffe.formats.spreadsheet import as_text
@@ -104,3 +106,16 @@ def test_places365s_indoor_and_outdoor():
             0,
             1,
         ]
+
+
+def test_a_closed_pipe_does_not_cost_the_file(named):
+    command = [*PROGRAM, "predict", *named, "photos/val", "--csv", "out.csv"]
+    process = start(*command, stdout=subprocess.PIPE)
+    process.stdout.close()
+    assert process.wait() == 0 and len(rows_of("out.csv")) == 7
+
+
+def test_a_third_column_is_not_taken_for_part_of_a_group():
+    Path("groups.csv").write_text("beach,outdoor,checked\n")
+    with pytest.raises(InputError, match="two columns"):
+        read_groups(Path("groups.csv"), ["beach"], 1)

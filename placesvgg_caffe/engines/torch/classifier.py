@@ -69,11 +69,13 @@ def unwrapped(module: object) -> Classifier:
 def weights_of(module: Classifier, graph: Graph) -> Weights:
     weights = {}
     for layer in graph.learned:
-        tensors = [getattr(module.layer(layer.name), param.role, None) for param in layer.params]
-        if not all(isinstance(tensor, Tensor) for tensor in tensors):
-            roles = " and ".join(param.role for param in layer.params)
-            raise InputError(f"the module's layer {layer.name} must have its own {roles}")
-        weights[layer.name] = [_array(tensor) for tensor in tensors if tensor is not None]
+        state, roles = module.layer(layer.name).state_dict(), [p.role for p in layer.params]
+        if not set(roles) <= set(state):
+            raise InputError(
+                f"the module's layer {layer.name} must have its own {' and '.join(roles)}. Make "
+                "any pruning or parametrization permanent first"
+            )
+        weights[layer.name] = [_array(state[role]) for role in roles]
     return weights
 
 

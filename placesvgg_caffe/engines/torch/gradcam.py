@@ -24,6 +24,7 @@ def _makes_a_map(layer: Layer) -> bool:
 
 
 class GradCam:
+    @torch.inference_mode(False)  # which also turns gradients on, whatever the caller has set
     def __init__(self, model: TrainedModel, device: Device) -> None:
         graph = before_probabilities(model.graph, model.scores.blob)
         steps = lower(graph, tensors_of(graph, model.weights, device.where))
@@ -38,6 +39,7 @@ class GradCam:
     def _take_features(self, module: nn.Module, inputs: object, output: Tensor) -> None:
         self._features = output.requires_grad_()
 
+    @torch.inference_mode(False)
     def __call__(self, image: np.ndarray, views: Sequence[View], label: int) -> np.ndarray:
         """A coarse map for each view of a fitted image."""
         crops = self._preparer.crops(*self._preparer.centred(image[None], views))

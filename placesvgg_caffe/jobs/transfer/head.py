@@ -43,12 +43,19 @@ class Samples:
         return dealt[places]
 
     @cached_property
+    def contested(self) -> np.ndarray:
+        """The images that have a copy in another class."""
+        pairs = np.unique(np.stack([self.originals, self.labels]), axis=1)
+        originals, classes = np.unique(pairs[0], return_counts=True)
+        return np.isin(self.originals, originals[classes > 1])
+
+    @cached_property
     def measurable(self) -> np.ndarray:
-        """The images whose class is still there when their fold is held out."""
+        """The images with one class, which is still there when their fold is held out."""
         in_fold = np.zeros((self.classes, FOLDS), bool)
         in_fold[self.labels, self.folds] = True
         has_rival = in_fold.sum(1) > 1
-        return has_rival[self.labels]
+        return has_rival[self.labels] & ~self.contested
 
     def held_out(self) -> list[np.ndarray]:
         return [self.folds == fold for fold in np.unique(self.folds)]

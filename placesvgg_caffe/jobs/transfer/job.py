@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ...data.copies import sample_marks
+from ...data.copies import marked, sample_marks
 from ...data.imageset import ImageSet
 from ...model.conversion import Conversion, in_stock_caffe
 from ...model.folder import TRANSFER, claimed_folder
 from ...model.model import TrainedModel
 from ...net.building import build_graph
 from ...net.passes import with_svm_head
-from ...runtime.errors import InputError
+from ...runtime.errors import InputError, some
 from ...runtime.inputs import protected
 from ..scoring import Scoring, Sweep
 from .extraction import Extracted, extract
@@ -41,6 +41,7 @@ class Transfer:
 
 def transfer(scoring: Scoring, data: TransferSet, job: Transfer) -> dict[str, Any]:
     model = scoring.model
+    _mind_trained_images(model, data.splits[0].test if data.splits else data.train)
     with ExitStack() as stack:
         keep = None
         if job.out:
@@ -48,6 +49,14 @@ def transfer(scoring: Scoring, data: TransferSet, job: Transfer) -> dict[str, An
             stack.enter_context(protected([model.weights_path, Path(model.graph.origin)]))
             keep = stack.enter_context(claimed_folder(job.out, TRANSFER, job.overwrite))
         return _transfer(scoring, data, job, keep)
+
+
+def _mind_trained_images(model: TrainedModel, tested: ImageSet) -> None:
+    if model.provenance.sample and (seen := marked(tested, model.provenance.sample)):
+        log.warning(
+            f"{model.weights_path} was trained on images that it is measured on, such as "
+            f"{tested.name(seen[0])}, so these figures are too high"
+        )
 
 
 def _transfer(
@@ -70,6 +79,8 @@ def _transfer(
         figures = _by_protocol(data, found, job.c)
         head = fit_head(samples, figures["partitions"][0]["svm_c"]) if keep else None
     else:
+        if contested := [data.train.name(int(n)) for n in np.flatnonzero(samples.contested)]:
+            log.warning(f"Not measured, as they have copies in another class: {some(contested)}")
         if len(np.unique(labels[samples.measurable])) < 2:
             raise InputError(f"{data.folder} needs two classes with two different photographs each")
         head = fit_head(samples, job.c)
@@ -99,7 +110,12 @@ def _by_protocol(data: TransferSet, found: Extracted, c: float | None) -> dict[s
         partitions.append(measure_partition(train, split.train.labels, test, split.test.labels, c))
     each = [partition["accuracy"] for partition in partitions]
     spread = float(np.std(each, ddof=1)) if len(each) > 1 else None
-    return {"accuracy": float(np.mean(each)), "spread": spread, "partitions": partitions}
+    return {
+        "accuracy": float(np.mean(each)),
+        "spread": spread,
+        "partitions": partitions,
+        "measured_classes": min(len(np.unique(split.test.labels)) for split in data.splits),
+    }
 
 
 def _classifier(

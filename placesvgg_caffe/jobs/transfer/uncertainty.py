@@ -28,6 +28,7 @@ def accuracies(samples: Samples, predicted: np.ndarray, names: Sequence[str]) ->
         {
             "name": name,
             "images": int(images),
+            "measured": int(count),
             "accuracy": 100 * float(share) if count else None,
             "interval": _wilson(share, count) if count else None,
         }
@@ -41,6 +42,7 @@ def accuracies(samples: Samples, predicted: np.ndarray, names: Sequence[str]) ->
         "accuracy": 100 * mean,
         "interval": _wilson(mean, effective),
         "overall_accuracy": 100 * float(is_right.mean()),
+        "measured_classes": int(measured.sum()),
         "folds": min(FOLDS, len(distinct)),
         "by_class": by_class,
     }
