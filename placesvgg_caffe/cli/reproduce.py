@@ -50,6 +50,7 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..jobs.run.reproduce import Request, dry_run
+    from ..model.loading import without_weights
 
     fine_tunes = args.model or args.weights
     of_recipe, of_model = (
@@ -68,7 +69,8 @@ def run(args: flags.Args) -> None:
             beside = args.weights.parent / "deploy.prototxt"
             is_alone = args.weights.is_file() and not beside.exists()
             args.model, args.weights = (args.weights, None) if is_alone else (beside, args.weights)
-        title, trained = f"Fine-tuned from {named.absolute().name}", flags.model(args, engine)
+        title = f"Fine-tuned from {named.absolute().name}"
+        trained = without_weights(flags.model(args, engine))
     request = Request(
         data=args.data,
         out=args.out,

@@ -99,6 +99,16 @@ def read_model(
     )
 
 
+def without_weights(model: TrainedModel) -> TrainedModel:
+    """For a long job that needs them only now and then."""
+    return replace(model, weights={})
+
+
+def with_weights(model: TrainedModel) -> TrainedModel:
+    path = model.weights_path
+    return replace(model, weights=load_complete(model.graph, path, read_weights(path)).copied)
+
+
 def _fitted(graph: Graph, found: FoundNet, path: Path) -> Weights:
     try:
         return load_complete(graph, path, found.stored).copied

@@ -6,6 +6,7 @@ from math import ceil, prod
 import numpy as np
 
 from ...engines.protocol import Engine
+from ...model.loading import with_weights
 from ...net.building import build_partly
 from ...vgg.recipe import Recipe
 from ...vgg.tuning import work_of
@@ -32,7 +33,7 @@ def forecast(tuning: Tuning, recipe: Recipe, engine: Engine, train: int, val: in
     lowest = next((n for n, x in enumerate(graph.layers) if any(p.lr_mult for p in x.params)), 0)
     learning = graph.layers[lowest:]
     share = sum(map(work_of, learning)) / max(1, sum(map(work_of, graph.layers)))
-    with Scoring(tuning.given, engine) as scoring:
+    with Scoring(with_weights(tuning.given), engine) as scoring:
         seconds = {views: _seconds_an_image(scoring, views) for views in (1, 10)}
 
     passes = schedule.max_iter * recipe.batch * (1 + 2 * share)

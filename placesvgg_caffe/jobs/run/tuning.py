@@ -19,11 +19,12 @@ from ...formats.mean import per_channel
 from ...formats.schema import Message
 from ...formats.weights import write_model
 from ...model.files import ModelFiles
-from ...model.loading import read_model
+from ...model.loading import read_model, with_weights
 from ...model.meaning import Stated
 from ...model.model import TrainedModel
 from ...model.provenance import Provenance, identity_of, read_provenance
 from ...net.building import build_graph
+from ...net.graph import Graph
 from ...net.stock import in_stock_layers
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
@@ -54,9 +55,17 @@ def predates_heads(run: RunFolder) -> bool:
     return was_tuned and "head" not in run.record["about"]
 
 
+def _in_stock(model: TrainedModel) -> TrainedModel:
+    """In stock layers, whose statistics can be held still, if we know all of its layers."""
+    if model.graph.missing:
+        return model
+    net, weights = in_stock_layers(model.graph, model.weights)
+    return replace(model, graph=build_graph(net, model.graph.origin), weights=weights)
+
+
 @dataclass(frozen=True)
 class Tuning:
-    given: TrainedModel
+    given: TrainedModel  # without its weights, which training has no room for
     head: str
 
     @property
@@ -64,13 +73,8 @@ class Tuning:
         return self.head == "svm"
 
     @cached_property
-    def backbone(self) -> TrainedModel:
-        """In stock layers, whose statistics can be held still, if we know all of its layers."""
-        model = self.given
-        if model.graph.missing:
-            return model
-        net, weights = in_stock_layers(model.graph, model.weights)
-        return replace(model, graph=build_graph(net, model.graph.origin), weights=weights)
+    def backbone(self) -> Graph:
+        return _in_stock(with_weights(self.given)).graph
 
     @property
     def _size(self) -> int | Size:
@@ -104,7 +108,7 @@ class Tuning:
 
     def deploy(self, classes: int) -> Message:
         if self.starts_from_svm:
-            return with_svm(self.backbone.graph, self.given.feature_blob, classes)
+            return with_svm(self.backbone, self.given.feature_blob, classes)
         return with_new_classes(self.given.graph, self.given.scores.blob, classes)
 
 
@@ -190,12 +194,13 @@ class Tuner:
         return notes["top1"]
 
     def _write_svm(self, out: Path) -> None:
-        recipe, model = self._recipe, self._tuning.backbone
+        recipe, given = self._recipe, with_weights(self._tuning.given)
+        model = _in_stock(given)
         mean = np.array(recipe.mean, np.float32).reshape(1, 1, -1)
         size, crop = as_size(recipe.size), as_size(recipe.crop or recipe.size)
         preparation = replace(model.preparation, mean=mean, size=size, crop=crop)
         blob = self._tuning.given.feature_blob
-        given = replace(self._tuning.given, preparation=preparation)
+        given = replace(given, preparation=preparation)
         head = _fitted_head(
             Scoring(given, self._sharing.scoring), self._train, blob, recipe.classes
         )
