@@ -26,6 +26,7 @@ ITERATION = re.compile(
     rf"\] Iteration (\d+)(?: \(.*\))?, (?:(loss|lr) = {_NUMBER}|Testing net \(#(\d+))"
 )
 _OUTPUT = re.compile(rf"Test net output #\d+: (\S+) = {_NUMBER}")
+_START = re.compile(r"\] (?:Finetuning|Weights) from (?:.*[/\\])?(.+)")
 _CLASSES = re.compile(r"num_output: (\d+)|Classes: (\d+)")
 
 
@@ -63,6 +64,7 @@ class Curves:
     rate: Curve = field(default_factory=dict)
     tests: dict[str, Curve] = field(default_factory=dict)
     classes: int | None = None
+    start: str | None = None  # the name of the file that its first weights came from
 
     def end_at(self, iteration: int) -> None:
         for curve in (self.loss, self.rate, *self.tests.values()):
@@ -113,13 +115,14 @@ def read_log(path: Path, until: str | None = None) -> Curves:
     it comes after a line that ends in `until`."""
     lines = read_text(path, "log", 2048 * MIB).splitlines()
     curves = Curves()
-    iteration, net, restarting = 0, "0", False
+    iteration, net, restarting, start = 0, "0", False, None
     for line in _up_to(lines, until) if until else lines:
         if found := ITERATION.search(line):
             iteration, net = int(found[1]), found[4] or net
             if restarting:
                 curves.end_at(iteration - 1)
-            restarting = False
+                curves.start = curves.start if iteration else start
+            restarting, start = False, None
             if found[2]:
                 (curves.loss if found[2] == "loss" else curves.rate)[iteration] = float(found[3])
         elif found := _OUTPUT.search(line):
@@ -127,6 +130,8 @@ def read_log(path: Path, until: str | None = None) -> Curves:
             curves.tests.setdefault(name, {})[iteration] = float(found[2])
         elif found := _CLASSES.search(line):
             curves.classes = int(found[1] or found[2])
+        elif found := _START.search(line):
+            start = found[1]
         elif "] Solving " in line:
             restarting = True
     if not (curves.loss or curves.tests):

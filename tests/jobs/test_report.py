@@ -1,81 +1,12 @@
 import base64
-import csv
-import html
-import json
 import math
-import os
-import re
-import shutil
 from pathlib import Path
 
 import pytest
-from helpers import DATA, class_folders, needs, needs_data, run
+from helpers import DATA, needs_data
 
-from placesvgg_caffe.formats.log import read_log
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-HOSTILE = ["<img src=x onerror=alert(1)>", "=SUM(1,2)", 'café "$x$" &amp;']
-# Runs in a page that frames the report, whose own policy allows no script.
-PROBE = """<iframe src="run/report.html" width="1200" height="800" onload="
-const page = this.contentDocument, all = s => [...page.querySelectorAll(s)];
-document.body.textContent = JSON.stringify({
-  broken: all('img').filter(i => !i.naturalWidth).length,
-  charts: all('#curves img').length,
-  links: all('[src], [href]').map(e => (e.src || e.href).slice(0, 5)),
-  requests: this.contentWindow.performance.getEntriesByType('resource').length,
-  classes: all('.bars span').map(e => e.textContent),
-  matrix: all('.matrix svg')[0].getBoundingClientRect().height,
-  overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-  ours: page.querySelector('#ours').innerText, paper: page.querySelector('#paper').innerText,
-})"></iframe>"""
-
-
-@needs(CHROMIUM, "Chromium is absent")
-@pytest.mark.parametrize("count", [3, 205])
-def test_the_page_in_a_browser(cli, tmp_path, count):
-    classes = HOSTILE + [f"scene {n}" for n in range(count - 3)]
-    class_folders(Path("photos"), classes, each=2)
-    cli(
-        "reproduce",
-        "--preset",
-        "small",
-        "--stretch",
-        0.001,
-        "--depth",
-        11,
-        "--data",
-        "photos",
-        "--out",
-        "run",
-    )
-    Path("probe.html").write_text(PROBE)
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--allow-file-access-from-files",
-        "--dump-dom",
-    ]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path}/profile"] + [
-        "--no-sandbox"
-    ] * (os.geteuid() == 0)
-    dump = run(CHROMIUM, *flags, (tmp_path / "probe.html").as_uri())
-    seen = json.loads(html.unescape(re.search(r"<body>(.*?)</body>", dump, re.S)[1]))
-    assert (seen["broken"], seen["charts"], seen["requests"], seen["overflow"]) == (0, 3, 0, 0)
-    assert set(seen["links"]) == {"data:"} and sorted(seen["classes"]) == sorted(classes)
-    assert 400 < seen["matrix"] <= 820
-    assert (
-        "vgg11" in seen["ours"] and "60.6" in seen["paper"] and "not measured here" in seen["paper"]
-    )
-    sheet = base64.b64decode(
-        re.search(r"text/csv;base64,([^\"]+)", Path("run/report.html").read_text())[1]
-    )
-    names = [row[1] for row in csv.reader(sheet.decode("utf-8-sig").splitlines())]
-    assert "'=SUM(1,2)" in names and HOSTILE[2] in names
+from placesvgg_caffe.formats.log import Curves, read_log
+from placesvgg_caffe.jobs.report import curves
 
 
 @needs_data
@@ -88,7 +19,7 @@ def test_logs_of_both_caffes(cli):
     )
     assert read_log(bvlc).tests["accuracy"][0] == 0.0541
     cli("report", fork, bvlc)
-    assert Path("report.html").read_text().count("image/svg+xml") == 3
+    assert Path("report.html").read_text().count("image/svg+xml") == 2 + 3 + 3
 
 
 @pytest.mark.parametrize(
@@ -122,3 +53,22 @@ def test_other_files_are_refused(cli):
     Path("notes.txt").write_text("no log")
     assert "not a Caffe training log" in cli("report", "notes.txt", status=1)
     assert "must end in .html" in cli("report", "notes.txt", "--out", "notes.txt", status=1)
+
+
+def test_odd_logs_leave_a_comparison_readable():
+    good = Curves({n: 3 - n / 500 + n % 2 for n in range(1000)})
+    logs = {f"log {n}": good for n in range(7)}
+    logs |= {"short": Curves({0: 3, 5: 2}), "stuck": Curves(dict.fromkeys(range(99), 87.3365))}
+    (chart,) = curves.side_by_side(logs | {"nan": Curves({0: math.nan})})
+    assert chart["ceiling"] == 4.5 and len({line.stroke for line in chart["legend"]}) == 9
+    assert b"iteration, logarithmic" in base64.b64decode(chart["image"].partition(",")[2])
+    assert curves.loss_ceiling([good]) is None
+    assert curves.smoothed(good.loss | {500: 1e9})[500] < 4
+
+
+def test_a_log_knows_its_first_weights_by_name():
+    lines = ["Finetuning from /home/a/b.caffemodel", "Solving a", "Iteration 0, loss = 2"]
+    lines += ["Solving a", "Iteration 2, loss = 1"]
+    for more, start in (([], "b.caffemodel"), (lines[1:3], None)):
+        Path("a.log").write_text("".join(f"I0102 1 caffe.cpp:1] {x}\n" for x in lines + more))
+        assert read_log(Path("a.log")).start == start

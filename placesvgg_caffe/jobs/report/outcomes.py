@@ -4,8 +4,9 @@ import base64
 import csv
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from ...data.images import encode, resize
 from ...data.records import Records
 from ...formats.spreadsheet import as_text
 
-_LABELLED_UP_TO = 40  # classes whose names fit along the matrix's edge
-_SHOWN = 18
+_IN_ORDER_UP_TO = 40  # classes, whose matrix can be taken in at once
+_MISTAKES = 18
+_RIVALS = 3
 
 
 @dataclass(frozen=True)
@@ -26,55 +28,58 @@ class Outcomes:
     confidence: np.ndarray
     names: Sequence[str]
 
+    @cached_property
+    def _guesses(self) -> list[Counter[int]]:
+        """For each true class, how often each class was predicted."""
+        guesses: list[Counter[int]] = [Counter() for _ in self.names]
+        for true, guess in sorted(zip(self.labels.tolist(), self.predicted.tolist())):
+            guesses[true][guess] += 1
+        return guesses
+
     def per_class(self) -> list[dict[str, Any]]:
-        """From the hardest class to the easiest."""
-        counts = np.bincount(self.labels)
-        right = np.bincount(self.labels, weights=self.labels == self.predicted)
-        rows = [
-            {
-                "label": n,
-                "name": self.names[n],
-                "images": int(counts[n]),
-                "top1": 100 * right[n] / counts[n],
-            }
-            for n in np.flatnonzero(counts).tolist()
-        ]
-        return sorted(rows, key=lambda row: row["top1"])
+        """From the hardest class to the easiest, and then those that were not measured."""
+        rows: list[dict[str, Any]] = []
+        for label, guesses in enumerate(self._guesses):
+            wrong = [(self.names[n], count) for n, count in guesses.most_common() if n != label]
+            rows.append(
+                {
+                    "label": label,
+                    "name": self.names[label],
+                    "images": guesses.total(),
+                    "top1": 100 * guesses[label] / guesses.total() if guesses else None,
+                    "taken_for": wrong[:_RIVALS],
+                }
+            )
+        return sorted(rows, key=lambda row: (row["top1"] is None, row["top1"]))
+
+    def _order(self) -> list[int]:
+        """Many classes are sorted so that those which are taken for each other form blocks."""
+        size = len(self.names)
+        if size <= _IN_ORDER_UP_TO:
+            return list(range(size))
+        shares = np.zeros((size, size), np.float32)
+        for true, guesses in enumerate(self._guesses):
+            shares[true, list(guesses)] = np.array(list(guesses.values())) / guesses.total()
+        distances = 1 - np.sqrt((shares + shares.T) / 2)[np.triu_indices(size, 1)]
+        return leaves_list(linkage(distances, "average")).tolist()
 
     def confusion(self) -> dict[str, Any]:
-        counts, size = np.bincount(self.labels), len(self.names)
-        pairs = Counter(zip(self.labels.tolist(), self.predicted.tolist()))
-        shares = np.zeros((size, size))
-        for (true, guess), count in pairs.items():
-            shares[true, guess] = count / counts[true]
-        order = list(range(size))
-        if size > _LABELLED_UP_TO:  # classes that are taken for each other then form blocks
-            distances = 1 - np.sqrt((shares + shares.T) / 2)[np.triu_indices(size, 1)]
-            order = leaves_list(linkage(distances, "average")).tolist()
+        """Each row has only its cells that are not zero, each with the gap before it."""
+        order, rows = self._order(), []
         place = {label: index for index, label in enumerate(order)}
-        cells = [
-            {
-                "x": place[guess],
-                "y": place[true],
-                "true": self.names[true],
-                "guess": self.names[guess],
-                "count": count,
-                "share": shares[true, guess],
-                "right": true == guess,
-            }
-            for (true, guess), count in pairs.most_common()
-        ]
-        return {
-            "size": size,
-            "names": [self.names[label] for label in order] if size <= _LABELLED_UP_TO else [],
-            "cells": cells,
-            "worst": [cell for cell in cells if not cell["right"]][:_SHOWN],
-        }
+        for true in order:
+            guesses, cells, end = self._guesses[true], [], 0
+            for guess in sorted(guesses, key=place.__getitem__):
+                count, gap, end = guesses[guess], place[guess] - end, place[guess] + 1
+                share, is_right = count / guesses.total(), guess == true
+                cells.append({"gap": gap, "count": count, "share": share, "is_right": is_right})
+            rows.append({"name": self.names[true], "cells": cells, "rest": len(order) - end})
+        return {"rows": rows, "is_sorted": len(order) > _IN_ORDER_UP_TO}
 
     def mistakes(self, records: Records) -> list[dict[str, Any]]:
         wrong = np.flatnonzero(self.labels != self.predicted)
         found = []
-        for index in wrong[np.argsort(-self.confidence[wrong], stable=True)[:_SHOWN]].tolist():
+        for index in wrong[np.argsort(-self.confidence[wrong], stable=True)[:_MISTAKES]].tolist():
             thumbnail = encode(resize(records.load(index)[0], (160, 160)), "jpg")
             found.append(
                 {
@@ -87,11 +92,27 @@ class Outcomes:
             )
         return found
 
+    def per_class_csv(self) -> str:
+        rows: list[list[object]] = []
+        for row in sorted(self.per_class(), key=lambda row: row["label"]):
+            top1 = "" if row["top1"] is None else f"{row['top1']:.2f}"
+            rival = row["taken_for"][0] if row["taken_for"] else ("", "")
+            rows.append([row["label"], as_text(row["name"]), row["images"], top1])
+            rows[-1] += [as_text(rival[0]), rival[1]]
+        return _sheet("label,class,images,top1,taken_for,taken_for_images", rows)
 
-def per_class_csv(rows: Sequence[dict[str, Any]]) -> str:
+    def confusion_csv(self) -> str:
+        rows = (
+            [true, as_text(self.names[true]), guess, as_text(self.names[guess]), count]
+            for true, guesses in enumerate(self._guesses)
+            for guess, count in guesses.most_common()
+        )
+        return _sheet("label,class,predicted_label,predicted_class,images", rows)
+
+
+def _sheet(header: str, rows: Iterable[Sequence[object]]) -> str:
+    """As a link's address. The byte order mark makes spreadsheets read the names as UTF-8."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["label", "class", "images", "top1"])
-    for row in sorted(rows, key=lambda row: row["label"]):
-        writer.writerow([row["label"], as_text(row["name"]), row["images"], f"{row['top1']:.2f}"])
-    return text.getvalue()
+    csv.writer(text).writerows([header.split(","), *rows])
+    data = text.getvalue().encode("utf-8-sig", "replace")
+    return "data:text/csv;base64," + base64.b64encode(data).decode()

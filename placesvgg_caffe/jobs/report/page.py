@@ -1,6 +1,5 @@
 """Gathering a report's parts and filling in its template."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ...formats.log import Curves
 from ...net.building import build_partly
 from ...net.text import read_net
 from ...runtime.errors import InputError
@@ -21,7 +21,7 @@ from ..run.index import read_run
 from ..run.results import current_results, database, results_table
 from . import curves
 from .logs import curves_of_logs, curves_of_run
-from .outcomes import Outcomes, per_class_csv
+from .outcomes import Outcomes
 
 
 def _model_section(run: RunFolder, name: str) -> dict[str, Any] | None:
@@ -34,21 +34,31 @@ def _model_section(run: RunFolder, name: str) -> dict[str, Any] | None:
     with np.load(run.predictions(name)) as stored:
         labels, predicted, confidence = (stored[k] for k in ("labels", "predicted", "confidence"))
     known = run.record["about"].get("class_names") or []
-    count = max(labels.max(), predicted.max()) + 1
+    count = max(labels.max() + 1, predicted.max() + 1, run.record["about"].get("classes", 0))
     names = [*known, *(f"class {label}" for label in range(len(known), count))]
     outcomes = Outcomes(labels, predicted, confidence, names)
-    classes = outcomes.per_class()
-    # The byte order mark makes spreadsheets read the names as UTF-8.
-    sheet = per_class_csv(classes).encode("utf-8-sig", "replace")
     return {
         "name": name,
-        "classes": classes,
-        "csv": "data:text/csv;base64," + base64.b64encode(sheet).decode(),
+        "classes": outcomes.per_class(),
+        "classes_csv": outcomes.per_class_csv(),
         "confusion": outcomes.confusion(),
-        "mistakes": outcomes.mistakes(records) if records else [],
+        "confusion_csv": outcomes.confusion_csv(),
+        "mistakes": outcomes.mistakes(records) if records else None,
         "layers": graph.table(),
         "parameters": graph.parameter_count,
     }
+
+
+def _training(name: str, log: Curves, is_of_run: bool, has_top5: bool) -> dict[str, Any]:
+    start = log.start
+    if is_of_run and start == "start.caffemodel":
+        start = "the trained VGG-11" if name.startswith("vgg") else "the given model and its SVM"
+    return {"name": name, "start": start, "charts": curves.of_one(log, has_top5 or not is_of_run)}
+
+
+def _best(results: dict[str, Any]) -> str | None:
+    """Of several models. The first of equals is the smallest."""
+    return max(results, key=lambda name: results[name]["top1"]) if len(results) > 1 else None
 
 
 def write_report(inputs: Sequence[Path], out: Path, overwrite: bool | None = None) -> list[str]:
@@ -66,14 +76,17 @@ def _render(inputs: Sequence[Path]) -> tuple[str, list[str]]:
     if len(runs) > 1:
         raise InputError("a report covers one run. To compare curves, add the other runs' logs")
     run = runs[0] if runs else None
-    logs = curves_of_run(run) if run else {}
-    logs |= curves_of_logs([path for path in inputs if not run or path != run.path])
+    own = curves_of_run(run) if run else {}
+    logs = own | curves_of_logs([path for path in inputs if not run or path != run.path])
     problems = [f"{name}: {said}" for name, log in logs.items() if (said := log.diagnosis())]
     results = current_results(run) if run else {}
     if run and not (logs or results or run.record["about"]):
         raise InputError(f"{run.path} has no results or logs yet. 'placesvgg reproduce' makes them")
     sections = [_model_section(run, name) for name in results] if run else []
     outdated = [name for name in run.record["measured"] if name not in results] if run else []
+    about = run.record["about"] if run else {}
+    has_top5 = about.get("classes", 6) > 5
+    trainings = [_training(name, log, name in own, has_top5) for name, log in logs.items()]
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -82,12 +95,14 @@ def _render(inputs: Sequence[Path]) -> tuple[str, list[str]]:
         lstrip_blocks=True,
     )
     page = templates.get_template("page.html").render(
-        about=run.record["about"] if run else {},
-        table=results_table(results) if results else None,
-        paper=published,
+        about=about,
+        table=results_table(results, has_top5) if results else None,
+        has_transfers=any(entry["transfer"] for entry in results.values()),
+        best=_best(results),
+        paper=[["Model", *published.COLUMNS], *([n, *row] for n, row in published.ROWS.items())],
         problems=problems,
-        legend=[(name, curves.colour(index)) for index, name in enumerate(logs)],
-        panels=curves.draw_all(list(logs.values())),
+        comparison=curves.side_by_side(logs),
+        trainings=trainings,
         models=list(filter(None, sections)),
         outdated=outdated,
     )

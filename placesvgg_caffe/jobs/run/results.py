@@ -15,6 +15,13 @@ from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
 from .folder import SPLITS, RunFolder
 
+_TITLES = {
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "centre_top1": "Centre top-1",
+    "centre_top5": "Centre top-5",
+}
+
 
 def model_key(run: RunFolder, name: str) -> str | None:
     """Changes with the weights, the deploy net or its preprocessing. None if one is unusable."""
@@ -95,12 +102,13 @@ def current_results(run: RunFolder) -> dict[str, Any]:
     return results
 
 
-def results_table(results: dict[str, Any]) -> list[list[str]]:
+def results_table(results: dict[str, Any], has_top5: bool = True) -> list[list[str]]:
     """A header, and a row for each model."""
     sets = list(dict.fromkeys(name for entry in results.values() for name in entry["transfer"]))
-    table = [["Model", "Top-1", "Top-5", "Centre top-1", "Centre top-5", *sets, "Iteration"]]
+    titles = {key: title for key, title in _TITLES.items() if has_top5 or key.endswith("1")}
+    table = [["Model", *titles.values(), *sets, "Iteration"]]
     for name, entry in sorted(results.items()):
-        values = [entry[key] for key in ("top1", "top5", "centre_top1", "centre_top5")]
+        values = [entry[key] for key in titles]
         values += [entry["transfer"].get(folder) for folder in sets]
         cells = ["" if value is None else f"{value:.1f}" for value in values]
         iteration = "" if entry["iteration"] is None else f"{entry['iteration']:,}"
