@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from helpers import class_folders, needs, results
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from placesvgg_caffe.cli import main
 
@@ -155,8 +155,7 @@ def test_by_keyboard(run, visit):
     assert reached.count("Confusion matrix") == 2 and all(each(page, "details", "e.open"))
     box = page.get_by_label("Confusion matrix").first
     box.press("ArrowRight")
-    box.evaluate("e => e.scrollLeft || new Promise(done => e.onscroll = done)")
-    assert box.evaluate("e => e.scrollLeft") > 0
+    expect(box).not_to_have_js_property("scrollLeft", 0)
 
 
 def test_few_classes_and_missing_photographs(cli, tmp_path, visit):

@@ -82,6 +82,6 @@ def _label_iterations(axes: Axes, ends: list[int]) -> None:
         axes.set_xlim(left=0)
         axes.set_xlabel("iteration, logarithmic")
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.set_xlabel("iteration")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
