@@ -90,9 +90,9 @@ def training_nets_in(folder: Path, learned: Collection[str]) -> list[Path]:
 
 def _of_data_set(database: PureWindowsPath, name: str, folder: Path) -> Path | None:
     """A file in the model's folder, or in the one next to it that holds its database."""
-    places = [folder, folder.resolve().parent / database.parent.name][
-        : 1 + bool(database.parent.name)
-    ]
+    places = [folder]
+    if database.parent.name:
+        places.append(folder.resolve().parent / database.parent.name)
     return next((place / name for place in places if (place / name).is_file()), None)
 
 

@@ -155,3 +155,13 @@ def test_a_photograph_in_two_classes_is_named_and_not_measured(cli, model):
 def test_a_class_without_test_images_is_not_counted(cli, model):
     shutil.rmtree(f"{VAL}/city")
     assert "(2 of the 3 classes)" in cli("transfer", *model, "--data", "photos")
+
+
+def test_a_run_from_before_svm_heads_is_not_trained_again(cli, model, updates):
+    cli(*TUNE, *model, "--head", "new")
+    index = json.loads(Path("run/run.json").read_text())
+    del index["about"]["head"]
+    Path("run/run.json").write_text(json.dumps(index))
+    for _ in range(2):
+        cli(*TUNE, *model)
+    assert updates.count == 40

@@ -12,6 +12,7 @@ from helpers import class_folders, needs, results
 from playwright.sync_api import expect, sync_playwright
 
 from placesvgg_caffe.cli import main
+from placesvgg_caffe.formats.log import read_log
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = needs(CHROMIUM, "Chromium is absent")
@@ -68,7 +69,7 @@ def overflow(page):
 
 def downloaded(page, name):
     with page.expect_download() as download:
-        page.locator(f"details[open] a[download$='{name}.csv']").press("Enter")
+        page.locator(f"a[download='{name}.csv']").press("Enter")
     return list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
 
 
@@ -81,13 +82,16 @@ def test_on_a_screen(run, visit):
     best = max(figures, key=lambda name: figures[name]["top1"])
     assert page.inner_text(".best td") == best == page.inner_text("[open] > summary").split()[0]
     assert re.search(r"vgg13 starts from the trained VGG-11", page.inner_text("#curves"))
+    logged = read_log(run / "snapshots/vgg11/vgg11.log")
+    curve = {int(row["iteration"]): row["loss"] for row in downloaded(page, "vgg11_curves")}
+    assert {n: float(loss) for n, loss in curve.items() if loss} == logged.loss
     assert len(each(page, "#curves img", "1")) == 2 + 3 + 3
     assert re.match(r"Predicted: .*\nTrue: .*\n.*0\.png", page.inner_text("[open] figcaption"))
 
     rows = each(page, "[open] .classes tbody tr", "[...e.cells].map(c => c.innerText)")
     assert sorted(row[0] for row in rows) == classes
     assert rows[-1][0] == UNMEASURED and "Not measured" in rows[-1][3]
-    sheet = {row["class"].lstrip("'"): row for row in downloaded(page, "classes")}
+    sheet = {row["class"].lstrip("'"): row for row in downloaded(page, f"{best}_classes")}
     assert sheet["=SUM(1,2)"]["class"] == "'=SUM(1,2)" and sheet[UNMEASURED]["top1"] == ""
     assert rows[0][3] == sheet[rows[0][0]]["taken_for"].lstrip("'") + "\xa0(1)"
 
@@ -98,7 +102,7 @@ def test_on_a_screen(run, visit):
     stored = np.load(run / "results" / best / "predictions.npz")
     pairs = {(classes[a], classes[b]) for a, b in zip(stored["labels"], stored["predicted"])}
     assert {(true, columns[place]) for true, place in cells} == pairs
-    assert len(downloaded(page, "confusion")) == len(pairs)
+    assert len(downloaded(page, f"{best}_confusion")) == len(pairs)
 
 
 def test_on_a_phone(run, visit):
@@ -133,16 +137,16 @@ def brightness(page, selector):
     return ground, pixels[np.abs(pixels - ground).argmax()]
 
 
-@pytest.mark.parametrize("how", ["preferred", "forced", "high contrast"])
-def test_in_the_dark(run, visit, how):
-    page = visit(run, color_scheme="dark", forced_colors="active" if "high" in how else "none")
-    if how == "forced":
-        session = page.context.new_cdp_session(page)
-        session.send("Emulation.setAutoDarkModeOverride", {"enabled": True})
-    assert brightness(page, "h1")[0] < 40
-    for selector in ("#paper td", "#curves img", "[open] [scope=row]", "[open] .matrix td[style]"):
-        ground, ink = brightness(page, selector)
-        assert abs(ground - ink) > 90, selector
+def test_in_the_dark(run, visit):
+    preferred, forced = visit(run, color_scheme="dark"), visit(run, color_scheme="dark")
+    session = forced.context.new_cdp_session(forced)
+    session.send("Emulation.setAutoDarkModeOverride", {"enabled": True})
+    parts = ("#paper td", "#curves img", "[open] [scope=row]", "[open] .matrix td[style]")
+    for page in (preferred, forced, visit(run, color_scheme="dark", forced_colors="active")):
+        assert brightness(page, "h1")[0] < 40
+        for selector in parts:
+            ground, ink = brightness(page, selector)
+            assert abs(ground - ink) > 90, selector
 
 
 def test_by_keyboard(run, visit):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...formats.log import Curve, Curves
 from .drawing import Line, Stroke, chart, stroke
+from .sheets import sheet
 
 _SMOOTHED_OVER = 15  # the window is this part of a curve
 _TRAINING = Stroke("#56b4e9")
@@ -73,6 +74,15 @@ def of_one(curves: Curves, has_top5: bool) -> list[dict[str, Any]]:
             chart("Learning rate", [Line("", curves.rate, stroke(0))], is_logarithmic=True),
         ]
     )
+
+
+def as_csv(curves: Curves) -> str:
+    """The values as they were logged."""
+    tests = {f"validation {name}": curve for name, curve in curves.tests.items()}
+    columns = {"loss": curves.loss, "rate": curves.rate} | tests
+    iterations = sorted(set().union(*columns.values()))
+    rows = ([n, *(curve.get(n) for curve in columns.values())] for n in iterations)
+    return sheet(["iteration", *columns], rows)
 
 
 def side_by_side(trainings: Mapping[str, Curves]) -> list[dict[str, Any]]:

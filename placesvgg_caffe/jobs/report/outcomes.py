@@ -1,10 +1,8 @@
 """What a model got right and wrong on the validation set."""
 
 import base64
-import csv
-import io
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +12,7 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from ...data.images import encode, resize
 from ...data.records import Records
-from ...formats.spreadsheet import as_text
+from .sheets import sheet
 
 _IN_ORDER_UP_TO = 40  # classes, whose matrix can be taken in at once
 _MISTAKES = 18
@@ -93,26 +91,17 @@ class Outcomes:
         return found
 
     def per_class_csv(self) -> str:
-        rows: list[list[object]] = []
+        rows = []
         for row in sorted(self.per_class(), key=lambda row: row["label"]):
-            top1 = "" if row["top1"] is None else f"{row['top1']:.2f}"
-            rival = row["taken_for"][0] if row["taken_for"] else ("", "")
-            rows.append([row["label"], as_text(row["name"]), row["images"], top1])
-            rows[-1] += [as_text(rival[0]), rival[1]]
-        return _sheet("label,class,images,top1,taken_for,taken_for_images", rows)
+            top1 = None if row["top1"] is None else round(row["top1"], 2)
+            rival = row["taken_for"][0] if row["taken_for"] else (None, None)
+            rows.append([row["label"], row["name"], row["images"], top1, *rival])
+        return sheet(["label", "class", "images", "top1", "taken_for", "taken_for_images"], rows)
 
     def confusion_csv(self) -> str:
         rows = (
-            [true, as_text(self.names[true]), guess, as_text(self.names[guess]), count]
+            [true, self.names[true], guess, self.names[guess], count]
             for true, guesses in enumerate(self._guesses)
             for guess, count in guesses.most_common()
         )
-        return _sheet("label,class,predicted_label,predicted_class,images", rows)
-
-
-def _sheet(header: str, rows: Iterable[Sequence[object]]) -> str:
-    """As a link's address. The byte order mark makes spreadsheets read the names as UTF-8."""
-    text = io.StringIO()
-    csv.writer(text).writerows([header.split(","), *rows])
-    data = text.getvalue().encode("utf-8-sig", "replace")
-    return "data:text/csv;base64," + base64.b64encode(data).decode()
+        return sheet(["label", "class", "predicted_label", "predicted_class", "images"], rows)

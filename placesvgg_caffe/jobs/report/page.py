@@ -53,7 +53,8 @@ def _training(name: str, log: Curves, is_of_run: bool, has_top5: bool) -> dict[s
     start = log.start
     if is_of_run and start == "start.caffemodel":
         start = "the trained VGG-11" if name.startswith("vgg") else "the given model and its SVM"
-    return {"name": name, "start": start, "charts": curves.of_one(log, has_top5 or not is_of_run)}
+    charts = curves.of_one(log, has_top5 or not is_of_run)
+    return {"name": name, "start": start, "charts": charts, "csv": curves.as_csv(log)}
 
 
 def _best(results: dict[str, Any]) -> str | None:
