@@ -61,7 +61,7 @@ def test_it_is_reused_with_its_split_and_its_edits(cli, updates):
 def test_its_report_shows_the_figures_that_are_right(cli):
     cli("report", "run")
     page = Path("run/report.html").read_text()
-    assert list(results()) == ["vgg13"] and page.count("image/svg+xml") == 3
+    assert list(results()) == ["vgg13"] and page.count("image/svg+xml") == 2 + 3 + 3
     assert "<td>vgg13</td><td>66.7</td>" in page and "<td>vgg11</td>" not in page
 
 

@@ -6,8 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import caffe_outputs, class_folders, contents, edit, evaluation, picture, results
-from recorded import assert_as_in_caffe
+from helpers import (
+    caffe_outputs,
+    class_folders,
+    contents,
+    edit,
+    evaluation,
+    needs_caffe,
+    picture,
+    results,
+)
 
 import placesvgg_caffe as places
 from placesvgg_caffe.jobs.scoring import Scoring
@@ -37,14 +45,15 @@ def test_the_kept_model_is_the_svm_in_stock_layers(cli, model):
     cli("export", "--model", "kept", "--out", "kept.onnx")
     cli("predict", "--model", "kept", paths[0], "--heatmap", "maps")
 
+
+@needs_caffe
+def test_real_caffe_runs_the_kept_model(cli, model):
+    transfer(cli, model, TRAIN, "--out", "kept")
+    kept = places.load_model("kept", size=16)
     images = np.stack([picture(seed, 16, 16) for seed in range(4)])
     crops = ((images - kept.mean) * kept.scale).transpose(0, 3, 1, 2).astype(np.float32)
-    assert_as_in_caffe(
-        "kept classifier",
-        {"prob": places.load_model("kept", size=16).probabilities(images, views=1)},
-        lambda: caffe_outputs(Path("c"), "kept/deploy.prototxt", "kept/weights.caffemodel", crops),
-        atol=1e-4,
-    )
+    theirs = caffe_outputs(Path("c"), "kept/deploy.prototxt", "kept/weights.caffemodel", crops)
+    np.testing.assert_allclose(kept.probabilities(images, views=1), theirs["prob"], atol=1e-4)
 
 
 @pytest.mark.parametrize("counts", [(2, 2), (2, 9), (1, 2, 30)])

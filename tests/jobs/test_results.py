@@ -218,7 +218,7 @@ def test_random_acts_lose_no_weights_and_publish_only_true_figures(cli, updates,
         act()
         assert seen <= trained_weights(), done
         seen = trained_weights()
-        shown = re.findall(r"<tr><td>(vgg\d+)</td><td>([\d.]+)</td>", page())
+        shown = re.findall(r"<tr[^>]*><td>(vgg\d+)</td><td>([\d.]+)</td>", page())
         assert shown == [(name, f"{entry['top1']:.1f}") for name, entry in results().items()], done
         for name, entry in results().items():
             fresh = evaluation(cli, *model_of(name), "--data", "run/data/val_lmdb")
