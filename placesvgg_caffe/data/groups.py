@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,12 @@ class Groups:
     names: list[str]
     of_class: np.ndarray  # the number of each class's group
 
+    @cached_property
+    def _membership(self) -> np.ndarray:
+        return np.eye(len(self.names), dtype=np.float32)[self.of_class]
+
     def summed(self, probabilities: np.ndarray) -> np.ndarray:
-        return probabilities @ np.eye(len(self.names), dtype=np.float32)[self.of_class]
+        return probabilities @ self._membership
 
 
 def read_groups(path: Path, classes: list[str] | None, outputs: int) -> Groups:
@@ -44,7 +49,7 @@ def read_groups(path: Path, classes: list[str] | None, outputs: int) -> Groups:
     group_of: dict[int, str] = {}
     for line in lines:
         if entry := _entry(line, find):
-            number, group = entry[0], entry[1]
+            number, group = entry
             group = _PLACES_GROUPS.get(group, group) if is_of_places else group
             if group_of.setdefault(number, group) != group:
                 raise InputError(f"{path} puts {classes[number]} in {group_of[number]} and {group}")

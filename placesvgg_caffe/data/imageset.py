@@ -39,6 +39,11 @@ class ImageSet:
     # On both sides of a split that we made: the images that it holds out.
     held_out: "ImageSet | None" = None
 
+    @classmethod
+    def of_paths(cls, paths: list[str]) -> "ImageSet":
+        """Files in no class, each under the name that it was given by."""
+        return cls(Path(), Path(), paths, np.zeros(len(paths), int))
+
     def __len__(self) -> int:
         return len(self.names)
 

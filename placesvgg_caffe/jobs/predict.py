@@ -47,7 +47,7 @@ def open_images(paths: Sequence[Path]) -> list[Source]:
             sources += map(Records, alike)
         else:
             names = [str(file) for path in alike for file in _files_of(path)]
-            sources.append(ImageSet(Path(), Path(), names, np.zeros(len(names), int)))
+            sources.append(ImageSet.of_paths(names))
     return sources
 
 

@@ -37,9 +37,8 @@ class TrainedModel:
         """fc6, as in the paper. A net without one gives the map that it ends in, or else what its
         last learned layer reads."""
         below = self.graph.up_to(self.scores.blob)
-        last = [layer for layer in below.learned if layer.traits.multiplies][-1:] or below.learned[
-            -1:
-        ]
+        multiplying = [layer for layer in below.learned if layer.traits.multiplies]
+        last = (multiplying or below.learned)[-1:]
         if not last or not is_vector(below.shapes[self.scores.blob]):
             return "fc6" if "fc6" in self.graph.shapes else self.scores.blob
         # Some nets call their classifier fc6.

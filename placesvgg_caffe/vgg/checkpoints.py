@@ -1,7 +1,6 @@
 """A torchvision or timm VGG as Caffe files."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import isqrt
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..formats.mean import from_values
 from ..formats.weights import Weights
-from ..model.checkpoints.assembly import Tensors
+from ..model.checkpoints.assembly import Tensors, take
 from ..model.checkpoints.config import Config
 from ..model.checkpoints.converting import KNOWN, require_used_up
 from ..model.conversion import Conversion
@@ -31,18 +30,12 @@ _TORCHVISION_HEAD = ("classifier.0", "classifier.3", "classifier.6")
 _TIMM_HEAD = ("pre_logits.fc1", "pre_logits.fc2", "head.fc")
 
 
-def _take(
-    tensors: Tensors, name: str, parts: Sequence[str] = ("weight", "bias")
-) -> list[np.ndarray]:
-    return [tensors.pop(f"{name}.{part}") for part in parts]
-
-
 def _convolution(tensors: Tensors, index: int) -> list[np.ndarray]:
     """Its weight and bias, and then the mean, variance, gain and shift of any BatchNorm."""
-    blobs = _take(tensors, f"features.{index}")
+    blobs = take(tensors, f"features.{index}", "weight", "bias")
     if f"features.{index + 1}.running_var" in tensors:
         parts = ("running_mean", "running_var", "weight", "bias")
-        blobs += _take(tensors, f"features.{index + 1}", parts)
+        blobs += take(tensors, f"features.{index + 1}", *parts)
         tensors.pop(f"features.{index + 1}.num_batches_tracked", None)
     return blobs
 
@@ -73,7 +66,7 @@ def _layers(tensors: Tensors) -> tuple[list[list[list[np.ndarray]]], list[list[n
             blocks.append([])
         blocks[-1].append(_convolution(tensors, index))
     names = _TORCHVISION_HEAD if "classifier.0.weight" in tensors else _TIMM_HEAD
-    head = [_take(tensors, name) for name in names]
+    head = [take(tensors, name, "weight", "bias") for name in names]
     return blocks, [[weight.reshape(len(weight), -1), bias] for weight, bias in head]
 
 

@@ -49,9 +49,8 @@ def svm_views(images: int) -> int:
 
 def predates_heads(run: RunFolder) -> bool:
     """Whether it was fine-tuned when a new last layer was the only kind, and so keeps that."""
-    was_tuned = f"generate {FINE_TUNED}" in run.stages or FINE_TUNED in run.record["format1"].get(
-        "keys", {}
-    )
+    of_format1 = run.record["format1"].get("keys", {})
+    was_tuned = f"generate {FINE_TUNED}" in run.stages or FINE_TUNED in of_format1
     return was_tuned and "head" not in run.record["about"]
 
 
@@ -165,22 +164,21 @@ class Tuner:
         return True
 
     def _svm(self, out: Path) -> Path:
-        if not self._holds_svm(out):
-            self._write_svm(out)
+        self._provide_svm(out)
         self._accuracy()
         return out
 
-    def _holds_svm(self, path: Path) -> bool:
+    def _provide_svm(self, path: Path) -> None:
         with suppress(InputError):
-            return read_provenance(path).identity == self._identity
-        return False
+            if read_provenance(path).identity == self._identity:
+                return
+        self._write_svm(path)
 
     def _accuracy(self) -> float | None:
         """Of the SVM. None if an edited deploy file no longer takes it."""
         notes, engine = self._notes(), self._sharing.scoring
         if "top1" not in notes:
-            if not self._holds_svm(self._file):
-                self._write_svm(self._file)
+            self._provide_svm(self._file)
             files = ModelFiles(self._file, self._run.deploy(FINE_TUNED))
             try:
                 model = read_model(files, read_provenance(self._file), Stated(), engine.observe)

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def extract(
                 features[row] = kept
         if len(new) < len(paths):
             log.info(f"Features: {len(paths) - len(new):,} kept from before, {len(new):,} new")
-        images = ImageSet(Path(), Path(), [paths[row] for row in new], np.zeros(len(new), int))
+        images = ImageSet.of_paths([paths[row] for row in new])
 
         def on_bad(problem: Problem) -> None:
             problems[images.names[problem.position]] = problem.message

@@ -12,6 +12,11 @@ Tensors = dict[str, np.ndarray]
 _BATCHES = 1024
 
 
+def take(tensors: Tensors, module: str, *parts: str) -> list[np.ndarray]:
+    """Some of a module's tensors, which are then no longer in `tensors`."""
+    return [tensors.pop(f"{module}.{part}") for part in parts]
+
+
 class Assembly:
     """Each method adds layers above a blob and returns the new blob. A layer has the name of its
     PyTorch module, with underscores for dots. Tensors are taken out as they are used."""
@@ -34,12 +39,9 @@ class Assembly:
     def kernel(self, module: str) -> int:
         return self.tensors[f"{module}.weight"].shape[-1]
 
-    def _take(self, module: str, *parts: str) -> list[np.ndarray]:
-        return [self.tensors.pop(f"{module}.{part}") for part in parts]
-
     def _own(self, module: str) -> list[np.ndarray]:
         has_bias = f"{module}.bias" in self.tensors
-        return self._take(module, "weight", *["bias"] * has_bias)
+        return take(self.tensors, module, "weight", *["bias"] * has_bias)
 
     def add(
         self,
@@ -73,11 +75,13 @@ class Assembly:
 
     def normalise(self, x: str, module: str, then: str | None, in_place: bool = True) -> str:
         """`then` is the type of the activation that follows, if any."""
-        sums = [_BATCHES * blob for blob in self._take(module, "running_mean", "running_var")]
+        sums = [
+            _BATCHES * blob for blob in take(self.tensors, module, "running_mean", "running_var")
+        ]
         sums.append(np.array([_BATCHES], np.float32))
         self.tensors.pop(f"{module}.num_batches_tracked", None)
         x = self.add(module, "BatchNorm", x, blobs=sums, in_place=in_place)
-        scale, biased = self._take(module, "weight", "bias"), {"bias_term": True}
+        scale, biased = take(self.tensors, module, "weight", "bias"), {"bias_term": True}
         self.add(f"{module}_scale", "Scale", x, blobs=scale, in_place=True, scale_param=biased)
         return self.add(f"{module}_relu", then, x, in_place=True) if then else x
 
