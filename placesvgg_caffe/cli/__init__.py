@@ -30,6 +30,7 @@ COMMANDS = {
     "import": "make a model folder of a Caffe model or a PyTorch checkpoint",
     "export": "write a model as ONNX, as a torch.export program or as a state dict",
     "report": "write an HTML page about a run or some logs",
+    "compare": "put runs in one table, with the settings that differ and paired tests",
 }
 _MODULES = {"import": "importer", "test": "measure", "time": "measure"}
 _SHARED_AMONG_RANKS = ("train", "evaluate", "features", "check")

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..formats.log import CaffeFormatter, solver_log
 from ..runtime import progress
+from ..runtime.errors import printable
 
 _LINE_EVERY = 30  # seconds between progress lines, where there is no terminal to draw a bar on
 
@@ -127,13 +128,6 @@ def attached(speaks: bool, caffe_log: bool) -> Iterator[None]:
         package.removeHandler(plain)
         solver_log.removeHandler(solver)
         progress.display = silent
-
-
-def printable(text: object) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return re.sub(
-        r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text)
-    )
 
 
 def print_table(rows: Sequence[Sequence[str]], words: int = 1) -> None:

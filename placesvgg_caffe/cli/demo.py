@@ -27,14 +27,15 @@ def add_arguments(parser: flags.Parser) -> None:
 
 def run(args: flags.Args) -> None:
     from ..data.synthetic import draw_scenes
-    from ..jobs.run.reproduce import Request
+    from ..jobs.run.request import Request
 
     request = Request(
         args.data,
         args.out,
         PRESETS["small"],
-        "The small preset",
+        PRESETS["small"],
         flags.engine(args),
+        flags.command(args),
         skip_bad=args.skip_bad,
     )
     if not args.data:
@@ -46,5 +47,7 @@ def run(args: flags.Args) -> None:
         draw_scenes(scenes, {"train": 150, "val": 40}, seed=0)
         draw_scenes(others, {"train": 10, "test": 20}, seed=1)
         recipe = replace(request.recipe, stretch=_STRETCH)
-        request = replace(request, data=scenes, recipe=recipe, transfer=[others], synthetic=True)
+        request = replace(
+            request, data=scenes, recipe=recipe, usual=recipe, transfer=[others], synthetic=True
+        )
     run_and_show(request)

@@ -3,9 +3,9 @@
 import argparse
 import math
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,6 @@ from ..engines import open_engine
 from ..engines.options import ENGINES, PRECISIONS, Compute, Gpus
 from ..runtime.outputs import Kind
 from ..runtime.signals import Effects
-from ..vgg.recipe import BLOCKS, PRESETS, Recipe
 
 if TYPE_CHECKING:
     from ..data.groups import Groups
@@ -212,35 +211,13 @@ def shared(args: Args, opened: "Scoring") -> Iterator[None]:
         yield
 
 
-def add_recipe(parser: Parser, depths: str) -> None:
-    parser.add_argument("--depth", type=int, nargs="+", choices=BLOCKS, help=f"default: {depths}")
-    parser.add_argument("--preset", choices=PRESETS, help="default: paper; small suits a laptop")
-    parser.add_argument(
-        "--deepen",
-        choices=["paper", "identity"],
-        help="how deeper nets start from VGG-11; default: the preset's",
-    )
-    parser.add_argument("--gpus", type=count, metavar="N", help="devices that share each batch")
-    parser.add_argument(
-        "--stretch", type=positive, metavar="X", help="multiply the schedule's length"
-    )
-    parser.add_argument(
-        "--crop-sides", type=count, nargs="+", metavar="N", help="the paper's are 256 224 198 168"
-    )
-    parser.add_argument("--seed", type=natural, metavar="N", help="default: 0")
+def command(args: Args) -> str:
+    return shlex.join(["placesvgg", *args.arguments])
 
 
-def recipe(args: Args, **more: Any) -> Recipe:
-    sides = tuple(args.crop_sides) if args.crop_sides else None
-    given: dict[str, Any] = {
-        "deepen": args.deepen,
-        "stretch": args.stretch,
-        "crop_sides": sides,
-        "seed": args.seed,
-    } | more
-    return replace(
-        PRESETS[args.preset or "paper"], **{k: v for k, v in given.items() if v is not None}
-    )
+def add_keeping(parser: Parser) -> None:
+    what = "delete all but a training's last N snapshots; default: keep all"
+    parser.add_argument("--keep-snapshots", type=count, metavar="N", help=what)
 
 
 def add_start(parser: Parser) -> None:

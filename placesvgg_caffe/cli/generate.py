@@ -1,13 +1,14 @@
 from pathlib import Path
 
 from ..runtime.generated import write_generated
-from ..vgg.recipe import BLOCKS
-from . import flags
+from ..vgg.recipe import BLOCKS, Recipe
+from . import flags, recipes
 
 
 def add_arguments(parser: flags.Parser) -> None:
-    flags.add_recipe(parser, depths="all four")
+    recipes.add_recipe(parser, depths="all four")
     add = parser.add_argument
+    add("--seed", type=flags.natural, metavar="N", help="default: 0")
     add("--classes", type=flags.count, metavar="N", help="default: 205, or as many as --labels has")
     add("--labels", type=Path, metavar="FILE", help="class names, such as a database's labels.txt")
     add(
@@ -39,6 +40,14 @@ def _as_written(path: Path | None, out: Path) -> str | None:
     )
 
 
+def _images_in(database: Path | None) -> int | None:
+    if not (database and database.exists()):
+        return None
+    from ..formats.database import open_database
+
+    return len(open_database(database))
+
+
 def run(args: flags.Args) -> None:
     from ..runtime.errors import InputError
     from ..vgg.generate import vgg_files
@@ -63,12 +72,13 @@ def run(args: flags.Args) -> None:
             if is_image
             else {"mean": per_channel(mean)}
         )
-    if args.val_db and not args.val_images and args.val_db.exists():
-        from ..formats.database import open_database
-
-        stated["val_images"] = len(open_database(args.val_db))
-    recipe = flags.recipe(
+    if not args.val_images:
+        stated["val_images"] = _images_in(args.val_db)
+    if args.recipe == "modern":
+        stated["train_images"] = _images_in(args.train_db or args.out / Recipe.train_db)
+    recipe = recipes.recipe(
         args,
+        seed=args.seed,
         gpus=args.gpus,
         classes=len(classes) if classes else args.classes,
         train_db=_as_written(args.train_db, args.out),

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from ..jobs.kinds import CURVES, EVENTS
 from ..runtime.runs import INDEX
 from . import flags
 
@@ -19,10 +20,16 @@ def add_arguments(parser: flags.Parser) -> None:
         metavar="F.html",
         help="default: report.html, in the folder if one is given",
     )
+    flags.add_output(parser, "--csv", CURVES, metavar="F", help="also write the curves as a table")
+    flags.add_output(
+        parser, "--tensorboard", EVENTS, metavar="DIR", help="also write them as events"
+    )
 
 
 def run(args: flags.Args) -> None:
-    from ..jobs.report import write_report
+    from ..jobs.report.exports import write_csv, write_events
+    from ..jobs.report.logs import read_inputs
+    from ..jobs.report.page import write_report
     from ..jobs.run.publishing import refresh_figures
 
     out = args.out or next((path for path in args.inputs if path.is_dir()), Path()) / "report.html"
@@ -32,3 +39,11 @@ def run(args: flags.Args) -> None:
     for problem in write_report(args.inputs, out):
         print(problem)
     print(f"Wrote {out}")
+    exports = [
+        pair for pair in ((args.csv, write_csv), (args.tensorboard, write_events)) if pair[0]
+    ]
+    if exports:
+        _, own, others = read_inputs(args.inputs)
+        for path, write in exports:
+            write(own | others, path)
+            print(f"Wrote {path}")

@@ -1,4 +1,5 @@
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from ..runtime.errors import InputError
@@ -10,6 +11,7 @@ from .guard import keeping_results_true
 def add_arguments(parser: flags.Parser) -> None:
     flags.add_start(parser)
     flags.add_engine(parser, training=True, ranks=True)
+    flags.add_keeping(parser)
     for name, default in (("sigint", "stop"), ("sighup", "snapshot")):
         effects = ["stop", "snapshot", "none"]
         parser.add_argument(
@@ -31,6 +33,7 @@ def run(args: flags.Args) -> None:
         raise InputError("--dry-run goes with --engine caffe. 'placesvgg check' examines any run")
     engine, solver = flags.engine(args), read_solver(args.solver)
     training = flags.training(args, Effects(args.sigint_effect, args.sighup_effect))
+    training = replace(training, keep=args.keep_snapshots)
     if args.dry_run:
         move = "" if solver.base == Path() else f"cd {shlex.quote(str(solver.base))} && "
         print(move + shlex.join(engine.command(solver, resolved(training))))

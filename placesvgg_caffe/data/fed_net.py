@@ -33,7 +33,7 @@ class FedNet:
         """Batch `number` of every layer that reads images."""
         batches = [feed.batch(number, seed, whole) for _, feed in self.feeds]
         for (layer, feed), batch in zip(self.feeds, batches):
-            self._require_labels(layer.tops[-1], feed.source.origin, batch.labels)
+            self._require_labels(labels_of(layer), feed.source.origin, batch.labels)
         return batches
 
     def arrays(self, number: int, seed: int) -> dict[str, np.ndarray]:
@@ -67,6 +67,11 @@ class FedNet:
                     else "Correct the labels, or generate the net with the right --classes"
                 )
         return None
+
+
+def labels_of(layer: Layer) -> str:
+    """The top that has the labels of a layer that reads images, if it has more than the images."""
+    return layer.tops[:2][-1]
 
 
 def _filled(layer: Layer, rng: np.random.Generator) -> dict[str, np.ndarray]:

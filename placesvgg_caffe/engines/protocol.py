@@ -18,7 +18,7 @@ from ..model.provenance import Provenance
 from ..net.solver import SolverFile
 from ..runtime.errors import InputError
 from .options import Compute
-from .tasks import Measurement, Training
+from .tasks import Measurement, Training, Written
 
 
 class Scorer(Protocol):
@@ -39,7 +39,8 @@ class Trainer:
 
     leads: bool  # whether it is the one that logs and writes
     precision: str
-    train: Callable[[Provenance], None]  # each snapshot gets this record
+    description: str  # of its devices
+    train: Callable[[Provenance, Written], None]  # each snapshot gets this record
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Sharing:
 class Engine(Protocol):
     options: Compute
     mixes_grey_and_colour: bool  # in one database, without being told to
+    trains_torch_dialect: bool
 
     @property
     def observe(self) -> Observer | None:

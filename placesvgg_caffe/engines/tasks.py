@@ -1,10 +1,13 @@
 """What an engine is asked to do."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..runtime.signals import Effects
+
+# Told the iteration of each whole snapshot, and the last one known to be sound, if there is one.
+Written = Callable[[int, Path | None], None]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Training:
     takes_latest: bool = False  # the snapshot under the solver's prefix, if any, before `weights`
     base: Path | None = None  # the folder that the solver's paths are relative to, if known
     effects: Effects = Effects()
+    keep: int | None = None  # how many of its last snapshots; None is all
 
 
 @dataclass(frozen=True)

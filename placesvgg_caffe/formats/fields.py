@@ -1,4 +1,5 @@
-"""The fields of Caffe's messages that this package reads, from BVLC Caffe and from its forks.
+"""The fields of Caffe's messages that this package reads, from BVLC Caffe and from its forks, and
+the few that only the torch engine has.
 
 Each entry is `name:type@number`, with `=default` where that is not zero and `[]` for a repeated
 field. Prototxts match by name, so a number is given only where a binary file is read by it, and
@@ -60,8 +61,9 @@ TEXT = {
         meanfile:string@18 cropsize:uint32@20 mirror:bool@21""",
     "Transform": """scale:float@1=1 mirror:bool@2 crop_size:uint32@3 mean_file:string@4
         mean_value:float[]@5 force_color:bool@6 force_gray:bool@7 fix_crop:bool more_fix_crop:bool
-        multi_scale:bool scale_ratios:float[] max_distort:int32=1""",
-    "Loss": "ignore_label:int32@1 normalize:bool@2 normalization:Normalization@3=VALID",
+        multi_scale:bool scale_ratios:float[] max_distort:int32=1 jitter:float mixup:float""",
+    "Loss": """ignore_label:int32@1 normalize:bool@2 normalization:Normalization@3=VALID
+        label_smoothing:float""",
     "Solver": """net:string net_param:Net train_net:string train_net_param:Net train_state:State
         test_net:string[] test_net_param:Net[] test_state:State[] test_iter:int32[]
         test_interval:int32 test_initialization:bool=true test_compute_loss:bool base_lr:float
@@ -72,7 +74,7 @@ TEXT = {
         snapshot_format:SnapshotFormat=BINARYPROTO random_seed:int64=-1 solver_mode:Mode=GPU
         device_id:int32[] group_id:int32[] type:string=SGD solver_type:Method delta:float
         momentum2:float rms_decay:float weights:string[] debug_info:bool richness:int32
-        layer_wise_reduce:bool""",
+        layer_wise_reduce:bool warmup_iter:int32 muon_lr_mult:float=1 muon_weight_decay:float""",
 }
 
 # Every message above also lists the fields that it does not declare, as the file has them.

@@ -66,6 +66,10 @@ class Curves:
     classes: int | None = None
     start: str | None = None  # the name of the file that its first weights came from
 
+    def by_name(self) -> dict[str, Curve]:
+        tests = {f"validation {name}": curve for name, curve in self.tests.items()}
+        return {"loss": self.loss, "rate": self.rate} | tests
+
     def end_at(self, iteration: int) -> None:
         for curve in (self.loss, self.rate, *self.tests.values()):
             for later in [other for other in curve if other > iteration]:

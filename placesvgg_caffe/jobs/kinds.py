@@ -6,10 +6,16 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..runtime.generated import is_unedited
 from ..runtime.outputs import Kind
 
 EXPORT_LAYOUT = "N x H x W x C, uint8, RGB"
 MODULE_LAYOUT = "N x C x H x W, float, RGB from 0 to 1"
+COMPARISON_MARK = "Made by placesvgg compare"
+# The first and the last columns of these tables.
+COMPARISON_ENDS = (("Images", "Run", "Model", "Recipe"), ("Seconds", "Against", "Gain", "p"))
+CURVE_COLUMNS = ("training", "curve", "iteration", "value")
+EVENTS_SUFFIX = ".placesvgg"
 _REPORT_POLICY = b"default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -40,11 +46,19 @@ def _are_features(path: Path) -> bool:
 
 
 def _is_prediction_table(path: Path) -> bool:
-    """Unless its owner has added a column to it."""
+    return _has_header(path, r"image(,name\d+,label\d+,probability\d+)+")
+
+
+def _has_header(path: Path, pattern: str) -> bool:
+    """A table is no longer ours once its owner has added a column to it."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return bool(
-            re.fullmatch(r"image(,name\d+,label\d+,probability\d+)+\n", file.readline(1 << 20))
-        )
+        return bool(re.fullmatch(f"{pattern}\n", file.readline(1 << 20)))
+
+
+def _is_comparison(path: Path) -> bool:
+    if _has_header(path, ",.*,".join(map(",".join, COMPARISON_ENDS))):
+        return True
+    return _holds(path, COMPARISON_MARK.encode()) and is_unedited(path)
 
 
 def _holds(path: Path, sign: bytes) -> bool:
@@ -67,3 +81,10 @@ EXPORT = Kind(
     lambda path: any(_holds(path, sign.encode()) for sign in (EXPORT_LAYOUT, MODULE_LAYOUT)),
 )
 REPORT = Kind("an earlier report", lambda path: _holds(path, _REPORT_POLICY))
+COMPARISON = Kind("an earlier comparison without edits", _is_comparison)
+CURVES = Kind("a table of earlier curves", lambda path: _has_header(path, ",".join(CURVE_COLUMNS)))
+EVENTS = Kind(
+    "a folder with nothing but earlier events of ours",
+    lambda path: all(x.is_dir() or x.suffix == EVENTS_SUFFIX for x in path.rglob("*")),
+    is_folder=True,
+)

@@ -20,13 +20,12 @@ from ..net.text import render_layers, without_paths
 from ..runtime.files import fingerprint
 
 # Solver fields that leave the weights as they are, or whose effect is accounted for otherwise.
-_NOT_IN_SETUP = (
+WITHOUT_EFFECT = (
     *("net", "net_param", "train_net", "train_net_param", "train_state", "weights"),
     *("test_net", "test_net_param", "test_state", "test_iter", "test_interval"),
     *("test_initialization", "test_compute_loss", "display", "average_loss", "debug_info"),
     *("snapshot", "snapshot_prefix", "snapshot_after_train", "snapshot_diff", "snapshot_format"),
     *("solver_mode", "device_id", "richness", "layer_wise_reduce", "type", "solver_type"),
-    *SCHEDULE,
 )
 
 
@@ -100,6 +99,6 @@ def _essentials(layer: Message) -> object:
 def _update_rule(solver: SolverFile) -> object:
     spec: Message = schema.clone(solver.spec)
     for field, value in spec.ListFields():
-        if field.name in _NOT_IN_SETUP or value == field.default_value:
+        if field.name in (*WITHOUT_EFFECT, *SCHEDULE) or value == field.default_value:
             spec.ClearField(field.name)
     return schema.as_plain(spec), solver.method.upper()

@@ -15,11 +15,14 @@ from ..formats.solverstate import (
     weights_of,
 )
 from ..formats.weights import read_weights
+from ..model.files import WEIGHTS_FILE
 from ..net.solver import SolverFile
 from ..runtime import outputs
 from ..runtime.errors import InputError
 from ..runtime.files import text_as_written
+from ..runtime.inputs import is_input
 from ..runtime.locks import locked
+from ..runtime.runs import run_holding
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,20 @@ class Series:
         prefix = self.folder / self.stem
         with locked(self.log, f"another process is training with the snapshot prefix {prefix}"):
             yield
+
+    def prune(self, keep: int, up_to: int, sound: Path | None = None) -> None:
+        """Delete the snapshots before the last `keep` that are no later than `up_to`. Inputs stay,
+        as do the `sound` one and those that are a run's model."""
+        snapshots = {path: at for path, at in self.snapshots().items() if at <= up_to}
+        kept = set(sorted(set(snapshots.values()))[-keep:])
+        run = run_holding(self.log)
+        models = run.glob(f"models/*/{WEIGHTS_FILE}") if run else ()
+        spared = {path.resolve() for path in (sound, *models) if path}
+        needed = (path for path in snapshots if is_input(path) or path.resolve() in spared)
+        kept.update(snapshots[path] for path in needed)
+        for path, at in snapshots.items():
+            if at not in kept:
+                outputs.remove(path)
 
     def move_to(self, other: "Series") -> None:
         for path in self.files():

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..data.label_files import classes_text
@@ -40,8 +41,8 @@ def inspect(training: Training, engine: Engine) -> tuple[RunInputs, Findings]:
     return run, check_run(run, engine)
 
 
-def train(training: Training, engine: Engine, on_start: Callable[[], None] = lambda: None) -> None:
-    """`on_start` is called once earlier snapshots are out of the way."""
+def train(training: Training, engine: Engine, on_start: Callable[[], None] = lambda: None) -> str:
+    """`on_start` is called once earlier snapshots are out of the way. Returns what it ran on."""
     training = resolved(training)
     run, found = inspect(training, engine)
     found.raise_errors()
@@ -49,7 +50,17 @@ def train(training: Training, engine: Engine, on_start: Callable[[], None] = lam
         # Rank 0's alone is written, and it is taken before any snapshot is moved.
         record = _record(run, engine, trainer.precision) if trainer.leads else Provenance()
         with _session(run, found, on_start) if trainer.leads else nullcontext():
-            trainer.train(record)
+            series, keep = Series.of(run.solver), training.keep
+            trainer.train(record, partial(_prune_meanwhile, series, keep))
+            if keep and trainer.leads:
+                series.prune(keep, run.solver.spec.max_iter)
+    return trainer.description
+
+
+def _prune_meanwhile(series: Series, keep: int | None, iteration: int, sound: Path | None) -> None:
+    """The latest snapshot may yet turn out to have diverged."""
+    if keep:
+        series.prune(max(keep, 2), iteration, sound)
 
 
 def _record(run: RunInputs, engine: Engine, precision: str) -> Provenance:

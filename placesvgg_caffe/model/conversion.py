@@ -70,6 +70,7 @@ def in_stock_caffe(
         resize=str(taken.resize) if taken.resize else None,
         names_inferred=False,
         lineage=None,
+        folded_from=None,
     )
     is_image = taken.mean.shape[:2] != (1, 1)
     mean = MEAN_FILE if is_image else [as_typed(value) for value in taken.mean.ravel()]

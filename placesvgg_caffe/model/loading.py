@@ -23,10 +23,11 @@ from ..net.wiring import added_gain, compare_wiring, is_wired
 from ..runtime.errors import InputError, some
 from .accounts import Account
 from .files import DEPLOY_FILE, ModelFiles
+from .folding import folded_for, lacking_statistics
 from .input_shape import input_shape, takes_whole_images
 from .meaning import Ends, Stated, settle
 from .model import TrainedModel
-from .provenance import Provenance
+from .provenance import Provenance, read_provenance
 from .surroundings import Surroundings, read_surroundings, with_mean_file
 
 # Has a deploy net set up by a Caffe that may know more layers than we do.
@@ -75,6 +76,8 @@ def read_model(
     path, given = files.weights, stated.images()
     found = find_net(files, provenance, given, allows_missing=observe is not None)
     graph = _deploy_graph(found.net, found.origin, observe)
+    stored, provenance = folded_for(graph, found.stored, provenance)
+    is_as_stored, found = stored is found.stored, replace(found, stored=stored)
     scores, weights = find_scores(graph), _fitted(graph, found, path)
     trained_net = provenance.layers()
     train_val = found.around.training_net
@@ -95,7 +98,16 @@ def read_model(
         meaning.mean, meaning.scale, meaning.size, ends.crop, channels, meaning.resize
     )
     return TrainedModel(
-        found.net, graph, weights, path, provenance, preparation, scores, meaning.classes, why_not
+        found.net,
+        graph,
+        weights,
+        path,
+        provenance,
+        preparation,
+        scores,
+        meaning.classes,
+        why_not,
+        is_as_stored,
     )
 
 
@@ -105,8 +117,10 @@ def without_weights(model: TrainedModel) -> TrainedModel:
 
 
 def with_weights(model: TrainedModel) -> TrainedModel:
-    path = model.weights_path
-    return replace(model, weights=load_complete(model.graph, path, read_weights(path)).copied)
+    path, stored = model.weights_path, read_weights(model.weights_path)
+    if not model.is_as_stored:
+        stored, _ = folded_for(model.graph, stored, read_provenance(path))
+    return replace(model, weights=load_complete(model.graph, path, stored).copied)
 
 
 def _fitted(graph: Graph, found: FoundNet, path: Path) -> Weights:
@@ -151,14 +165,7 @@ def _deploy_graph(net: Message, origin: str, observe: Observer | None) -> Graph:
 
 
 def _require_statistics(graph: Graph, weights: Weights, path: Path) -> None:
-    # The last one is a variance or a count of batches, and so never zero once it is gathered.
-    last = {
-        layer.name: blob
-        for layer in graph.learned
-        for param, blob in zip(layer.params, weights[layer.name])
-        if param.is_statistic
-    }
-    if empty := [name for name, blob in last.items() if not blob.any()]:
+    if empty := lacking_statistics(graph, weights):
         raise InputError(
             f"{path} has no stored statistics in {some(empty)}, without which a BatchNorm layer "
             "cannot score an image by itself. Train it for a few iterations"

@@ -27,6 +27,7 @@ class TrainedModel:
     scores: Scores
     classes: list[str] | None
     why_no_classifier: str | None
+    is_as_stored: bool  # False if the file's BatchNorm layers were folded away
 
     @cached_property
     def class_count(self) -> int:

@@ -26,7 +26,8 @@ from ..runtime.errors import InputError
 from .lineage import Lineage
 
 FORMAT = 1
-_LATER_FIELDS = ("is_cut_off", "resize", "head_sample")  # earlier releases read a record without
+# Earlier releases read a record without these.
+_LATER_FIELDS = ("is_cut_off", "resize", "head_sample", "folded_from")
 
 Size = tuple[int, int]
 
@@ -50,6 +51,7 @@ class Provenance:
     is_cut_off: bool = False  # it was imported without the layers that give its class scores
     resize: str | None = None  # None is Caffe's
     head_sample: list[str] = field(default_factory=list)  # of the images that only its SVM saw
+    folded_from: str | None = None  # the identity of the snapshot, which has BatchNorm
 
     def of_snapshot(self, weights: Weights, iteration: int) -> "Provenance":
         lineage = self.lineage and replace(self.lineage, iteration=iteration)

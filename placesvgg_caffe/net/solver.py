@@ -103,7 +103,10 @@ def learning_rate(spec: Message, iteration: int, step: int) -> tuple[float, int]
     elif spec.lr_policy == "multistep":
         is_reached = step < len(spec.stepvalue) and iteration >= spec.stepvalue[step]
         step = step + 1 if is_reached else step
-    return spec.base_lr * POLICIES[spec.lr_policy](spec, iteration, step), step
+    rate = spec.base_lr * POLICIES[spec.lr_policy](spec, iteration, step)
+    if iteration < spec.warmup_iter:
+        rate *= (iteration + 1) / spec.warmup_iter
+    return rate, step
 
 
 def read_solver(path: Path, base: Path | None = None) -> SolverFile:
@@ -156,6 +159,9 @@ def _problem(spec: Message) -> str | None:
         ),
         "base_lr, max_iter, display, snapshot and test_interval cannot be negative": (
             min(counts) >= 0
+        ),
+        "warmup_iter, muon_lr_mult and muon_weight_decay cannot be negative": (
+            min(spec.warmup_iter, spec.muon_lr_mult, spec.muon_weight_decay) >= 0
         ),
         "regularization_type must be L1 or L2": spec.regularization_type in ("L1", "L2"),
         "each test net needs one test_iter": (

@@ -1,5 +1,6 @@
 """The failures that users are meant to read."""
 
+import re
 from collections.abc import Sequence
 
 
@@ -33,3 +34,10 @@ def some(items: Sequence[object], most: int = 8) -> str:
     shown = ", ".join(str(item) for item in items[:most])
     shown = shown.encode(errors="backslashreplace").decode()  # file names need not be UTF-8
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def printable(text: object) -> str:
+    """Names come from users' files, and must not steer a terminal or break a line."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: repr(found[0])[1:-1], str(text)
+    )

@@ -76,3 +76,12 @@ def digest(path: Path) -> str | None:
 def _digest(path: Path, version: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:20]
+
+
+def short_name(path: Path, every: list[Path]) -> str:
+    """As much of the end of a path as tells it from the others."""
+    others = [other.parts for other in every if other != path]
+    count = 1
+    while any(parts[-count:] == path.parts[-count:] for parts in others):
+        count += 1
+    return os.path.join(*path.parts[-count:]).lstrip("/")

@@ -1,4 +1,4 @@
-"""A model's files: its deploy net, and a training net and a solver for each Caffe."""
+"""A model's files: its deploy net, and a training net and a solver for each dialect."""
 
 import os
 from collections.abc import Sequence
@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..formats import prototxt
-from ..formats.dialects import DIALECTS, Dialect
+from ..formats.dialects import DIALECTS, TORCH, Dialect
 from ..formats.schema import Message
 from ..model.preprocessing import Preprocessing, render_preprocessing, sidecar_of
 from ..net import messages
 from ..runtime.generated import BLANK_SEAL, sealed
+from .modern import modern_net, modern_solver
 from .nets import train_val_net, vgg_net
 from .recipe import BLOCKS, Recipe, Schedule
 
@@ -42,6 +43,11 @@ class ModelPaths:
     def solver(self, dialect: Dialect) -> Path:
         return self.solvers / f"{self.solver_stem}{dialect.suffix}.prototxt"
 
+    def files(self) -> list[Path]:
+        """Those of any recipe."""
+        nets = [path(dialect) for dialect in DIALECTS for path in (self.train_val, self.solver)]
+        return [self.deploy, sidecar_of(self.deploy), *nets]
+
 
 def _solver(paths: ModelPaths, recipe: Recipe, schedule: Schedule, dialect: Dialect) -> Message:
     solver = messages.Solver(
@@ -60,12 +66,14 @@ def _solver(paths: ModelPaths, recipe: Recipe, schedule: Schedule, dialect: Dial
     if dialect.lists_devices:
         solver.solver_mode = "CPU" if recipe.on_cpu else "GPU"
         solver.device_id.extend(range(recipe.gpus))
-    return solver
+    return modern_solver(solver, recipe.modern) if recipe.modern else solver
 
 
 def _solver_comment(paths: ModelPaths, recipe: Recipe, dialect: Dialect) -> str:
     command = f"caffe train --solver={paths.solver(dialect).as_posix()}"
-    if recipe.gpus > 1 and dialect.lists_devices:
+    if dialect is TORCH:
+        command = command.replace("caffe", "placesvgg", 1)
+    elif recipe.gpus > 1 and dialect.lists_devices:
         command = f"mpirun -np {recipe.gpus} {command}"
     elif recipe.gpus > 1:
         command += f" -gpu {','.join(map(str, range(recipe.gpus)))}"
@@ -74,6 +82,22 @@ def _solver_comment(paths: ModelPaths, recipe: Recipe, dialect: Dialect) -> str:
         f"{recipe.batch_size} x iter_size {recipe.iter_size} "
         f"x {recipe.gpus} {'GPUs' if recipe.gpus > 1 else 'GPU'}."
     )
+
+
+def _net_comment(recipe: Recipe, dialect: Dialect) -> str:
+    if recipe.modern:
+        return (
+            f"The modern recipe, for {dialect.title} alone. Its BatchNorm and Scale layers are\n"
+            "folded away when the weights are used with deploy.prototxt."
+        )
+    if not dialect.accepts("Transform.multi_scale"):
+        return (
+            f"For {dialect.title}, which lacks the paper's corner and multi-scale crops.\n"
+            "This net trains on plain random crops instead."
+        )
+    if recipe.corners and recipe.multi_scale:
+        return f"For {dialect.title}, with the paper's corner and multi-scale crops."
+    return f"For {dialect.title}."
 
 
 def _render(message: Message, comment: str) -> str:
@@ -96,15 +120,11 @@ def model_files(
         paths.deploy: _render(deploy, f"Its preprocessing is in {sidecar_of(paths.deploy).name}."),
         sidecar_of(paths.deploy): render_preprocessing(preprocessing),
     }
-    for dialect in DIALECTS:
-        crops = (
-            "with the paper's corner and multi-scale crops."
-            if dialect.accepts("Transform.multi_scale")
-            else "which lacks the paper's corner and multi-scale crops.\n"
-            "This net trains on plain random crops instead."
-        )
+    for dialect in (TORCH,) if recipe.modern else DIALECTS:
         net = train_val_net(deploy, recipe, dialect)
-        files[paths.train_val(dialect)] = _render(net, f"For {dialect.title}, {crops}")
+        if recipe.modern:
+            net = modern_net(net, deploy, recipe.modern, recipe.regularisation)
+        files[paths.train_val(dialect)] = _render(net, _net_comment(recipe, dialect))
         solver = _solver(paths, recipe, schedule, dialect)
         files[paths.solver(dialect)] = _render(solver, _solver_comment(paths, recipe, dialect))
     return {name: sealed(text) for name, text in files.items()}

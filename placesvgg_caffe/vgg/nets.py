@@ -66,7 +66,7 @@ def _data_layer(phase: str, recipe: Recipe, dialect: Dialect) -> Message:
     layer.data_param.backend = "LMDB"
     layer.data_param.batch_size = recipe.batch_size if training else test_batch
     transform = layer.transform_param
-    transform.mirror = training
+    transform.mirror = training and recipe.mirror
     if recipe.crop:
         transform.crop_size = recipe.crop
     # Or one JPEG of the other kind in an encoded database stops Caffe.
@@ -78,9 +78,10 @@ def _data_layer(phase: str, recipe: Recipe, dialect: Dialect) -> Message:
     if recipe.scale != 1:
         transform.scale = recipe.scale
     if training and recipe.crop and dialect.accepts("Transform.multi_scale"):
-        transform.multi_scale = transform.fix_crop = True
-        transform.max_distort = len(recipe.crop_sides) - 1
-        transform.scale_ratios.extend(_ratio(side, recipe.short_side) for side in recipe.crop_sides)
+        sides = recipe.regularisation.crop_sides
+        transform.multi_scale, transform.fix_crop = recipe.multi_scale, recipe.corners
+        transform.max_distort = len(sides) - 1
+        transform.scale_ratios.extend(_ratio(side, recipe.short_side) for side in sides)
     return layer
 
 

@@ -1,5 +1,6 @@
-"""The paper's recipe as numbers, and the same recipe shrunk for a laptop."""
+"""The paper's recipe and a modern one as numbers, each also shrunk for a laptop."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..runtime.errors import InputError
@@ -10,6 +11,7 @@ BLOCKS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2,
 TRANSPLANTED = ("conv1_1", "conv2_1", "conv3_1", "conv3_2", "fc6", "fc7")
 ITERATION_LIMIT = 2**31 - 1
 _VALUES_PER_PASS = 1 << 27
+_MANY_EPOCHS = 20  # from which a net starts to learn its images by heart
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,31 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Regularisation:
+    crop_sides: tuple[int, ...]
+    dropout: float
+    jitter: float = 0.0
+    mixup: float = 0.0
+
+
+@dataclass(frozen=True)
+class Modern:
+    """What the modern recipe has beyond BatchNorm, a warm-up and a rate that falls to zero."""
+
+    solver: Mapping[str, object]  # its fields
+    filler: str  # of the convolutions
+    light: Regularisation
+    heavy: Regularisation  # for a training of many epochs
+    label_smoothing: float = 0.1
+    warmup: float = 0.05  # of the iterations
+
+
+@dataclass(frozen=True)
 class Recipe:
     """The defaults are the paper's."""
+
+    preset: str = "paper"
+    modern: Modern | None = None
 
     classes: int = 205
     widths: tuple[int, ...] = (64, 128, 256, 512, 512)
@@ -52,12 +77,16 @@ class Recipe:
 
     train_db: str = "data/train_lmdb"
     val_db: str = "data/val_lmdb"
+    train_images: int = 2_448_873
     val_images: int = 20_500
     size: int | tuple[int, int] = 256  # a side, or the height and the width
     crop: int = 224  # 0 for whole images
     is_grey: bool = False
     resize: str | None = None  # None is Caffe's
-    crop_sides: tuple[int, ...] = (256, 224, 198, 168)
+    crop_sides: tuple[int, ...] = (256, 224, 198, 168)  # none leaves them to the modern recipe
+    multi_scale: bool = True
+    corners: bool = True
+    mirror: bool = True
     mean: tuple[float, ...] = (104.93, 113.25, 116.21)  # of Places205, as B, G, R
     mean_file: str | None = None
     scale: float = 1.0
@@ -76,12 +105,24 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.batch % self.gpus:
             raise InputError(f"a batch of {self.batch} cannot be shared by {self.gpus} GPUs")
-        if max(self.crop_sides) > self.short_side:
+        if max(self.crop_sides, default=0) > self.short_side:
             raise InputError(
                 f"a crop side of {max(self.crop_sides)} exceeds the {self.size} images"
             )
         if self.classes < 2:
             raise InputError("a classifier needs at least two classes")
+
+    @property
+    def name(self) -> str:
+        return "modern" if self.modern else "paper"
+
+    @property
+    def regularisation(self) -> Regularisation:
+        if not self.modern:
+            return Regularisation(self.crop_sides, dropout=0.5)
+        epochs = self.schedule_for(deepened=False).max_iter * self.batch / self.train_images
+        chosen = self.modern.heavy if epochs >= _MANY_EPOCHS else self.modern.light
+        return replace(chosen, crop_sides=self.crop_sides or chosen.crop_sides)
 
     @property
     def short_side(self) -> int:
@@ -130,6 +171,7 @@ PRESETS = {
     "paper": Recipe(),
     # An eighth of the width cannot start from the paper's Gaussian on raw pixels.
     "small": Recipe(
+        preset="small",
         widths=(8, 16, 32, 64, 64),
         fc_width=512,
         filler="msra",
@@ -145,3 +187,33 @@ PRESETS = {
         deepen="identity",
     ),
 }
+
+_MODERN_PRESETS = {
+    # The rate, the decay and the dropout are those of torchvision's VGGs with BatchNorm.
+    "paper": replace(
+        PRESETS["paper"],
+        modern=Modern(
+            solver={"type": "Nesterov", "weight_decay": 0.0001},
+            filler="msra",
+            light=Regularisation((256, 224, 198, 168), dropout=0.5),
+            heavy=Regularisation((256, 224, 198, 168, 128), dropout=0.5, jitter=0.2, mixup=0.2),
+        ),
+        crop_sides=(),
+        corners=False,
+        schedule=Schedule(0.1, 100_000, 100_000, 12_500, 2_500, 20),
+    ),
+    "small": replace(
+        PRESETS["small"],
+        modern=Modern(
+            solver={"type": "Muon", "muon_lr_mult": 0.4, "muon_weight_decay": 0.05},
+            filler="dirac",
+            light=Regularisation((72, 64), dropout=0),
+            heavy=Regularisation((72, 61, 51, 40), dropout=0.2, jitter=0.3, mixup=0.4),
+        ),
+        crop_sides=(),
+        corners=False,
+        schedule=Schedule(0.1, 4_000, 4_000, 500, 500, 50),
+        identity_schedule=None,
+    ),
+}
+RECIPES = {"paper": PRESETS, "modern": _MODERN_PRESETS}

@@ -86,6 +86,7 @@ def transplant(
             record,
             net=render_layers(plan.graph.name, (layer.spec for layer in plan.graph.layers)),
             lineage=None,
+            folded_from=None,
             identity=key.result(),
         )
         write_model(out, weights, plan.graph.name + _MARK, plan.graph.types, record.as_record())

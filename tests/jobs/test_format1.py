@@ -52,7 +52,8 @@ def test_it_is_reused_with_its_split_and_its_edits(cli, updates):
     for _ in range(2):
         cli(*COMMAND)
         assert results()["vgg13"].pop("iteration") == 6 and updates.count == 0
-    after = {key: value for key, value in results()["vgg13"].items() if key != "iteration"}
+    after = {key: value for key, value in results()["vgg13"].items() if key in before[-1]}
+    assert results()["vgg13"]["changes"]["vgg11: scale"] == "0.03125"
     assert (snapshots(), records("train"), records("val"), contents("run/solvers"), after) == before
     assert results()["vgg11"]["protocol"]["scale"] == 1 / 32
     assert not Path("run/superseded").exists()
@@ -138,3 +139,17 @@ def test_its_split_and_its_scale_are_still_known(cli, change):
     cli("features", *model_of("vgg13"), *data, "--out", "f.npz")
     assert sorted(np.load("f.npz")["names"]) == sorted(held_out)
     assert "trained with the scale 0.03125" in cli("evaluate", *model_of("vgg11"), *data, status=1)
+
+
+def test_further_seeds_take_its_packing_its_edits_and_its_own_seed(cli, updates):
+    packed = records("train"), records("val")
+    cli(*COMMAND[:-1], 4, 3)
+    assert (records("train"), records("val")) == packed
+    assert results()["vgg13"]["seeds"]["3"]["top1"] == pytest.approx(200 / 3)
+    assert updates.count == 18 + 6 and results()["vgg11"]["protocol"]["scale"] == 1 / 32
+
+
+def test_it_is_compared_without_being_touched(cli):
+    before = contents("run")
+    said = cli("compare", "run")
+    assert "66.7" in said and "were not recorded" in said and contents("run") == before

@@ -27,6 +27,7 @@ from .training import train
 
 class CaffeEngine(Engine):
     mixes_grey_and_colour = False
+    trains_torch_dialect = False
 
     def __init__(self, options: Compute) -> None:
         if options.precision == "bf16":
@@ -113,7 +114,10 @@ class CaffeEngine(Engine):
 
     @contextmanager
     def trainer(self, run: RunInputs, training: Training) -> Iterator[Trainer]:
-        yield Trainer(True, "fp32", partial(train, run, training, self.gpus(), self.options))
+        devices = f"{find_caffe().dialect.title}; devices: {run.solver.replicas(self.processes())}"
+        yield Trainer(
+            True, "fp32", devices, partial(train, run, training, self.gpus(), self.options)
+        )
 
     def measure(self, job: Measurement, net: FedNet, weights: Weights) -> None:
         caffe = find_caffe()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...data.run_inputs import RunInputs
-from ...formats.dialects import DIALECTS, Dialect
+from ...formats.dialects import DIALECTS, Dialect, needs_torch
 from ...formats.foreign import foreign_names
 from ...formats.schema import Message
 from ...net.solver import SolverFile
@@ -17,6 +17,12 @@ def rejected_by(dialect: Dialect, caffe: Caffe | None, run: RunInputs) -> Iterat
     files |= {net.origin: net.written for net in (solver.train, *solver.tests)}
     for origin, message in files.items():
         rejected = dialect.rejected(message)
+        if needs_torch(rejected):
+            yield (
+                f"{origin}: {dialect.title} rejects {some(rejected, 30)}. It is in the torch "
+                "dialect, which only --engine torch trains"
+            )
+            continue
         if caffe and (rejected or foreign_names(message)):
             rejected = _confirmed(caffe, solver, message, rejected)
         if rejected:

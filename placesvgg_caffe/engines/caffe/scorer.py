@@ -14,6 +14,7 @@ import numpy as np
 from ...data.views import View, cut
 from ...formats.prototxt import render
 from ...formats.schema import Message
+from ...formats.weights import write_model
 from ...model.model import TrainedModel
 from ...net.building import Observed
 from ...runtime.errors import InputError
@@ -67,7 +68,11 @@ class CaffeScorer:
         write_text(deploy, render(model.net))
         self._log = Path(self._scratch.name) / "log"
         source = model.graph.sources[0].tops[0]
-        arguments = [deploy, model.weights_path, source, blob, -1 if gpu is None else gpu]
+        weights = model.weights_path
+        if not model.is_as_stored:
+            weights = deploy.with_suffix(".caffemodel")
+            write_model(weights, model.weights)
+        arguments = [deploy, weights, source, blob, -1 if gpu is None else gpu]
         with self._log.open("wb") as log:
             self._child = subprocess.Popen(
                 [self._python, _WORKER, *map(str, arguments)],

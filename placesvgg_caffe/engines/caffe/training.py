@@ -17,20 +17,27 @@ from ...model.provenance import Provenance
 from ...net.solver import SolverFile
 from ...runtime import outputs
 from ..options import Compute
-from ..tasks import Training
+from ..tasks import Training, Written
 from . import commands, launch
 from .install import find_caffe
 
 
 def train(
-    run: RunInputs, task: Training, gpus: Sequence[int], options: Compute, record: Provenance
+    run: RunInputs,
+    task: Training,
+    gpus: Sequence[int],
+    options: Compute,
+    record: Provenance,
+    written: Written,
 ) -> None:
     caffe, solver = find_caffe(), run.solver
     left = range(run.first_iteration, solver.spec.max_iter)
     if run.resumes_in_place and not left:
         solver_log.info(f"{run.snapshot} is at max_iter already")  # Caffe would write it again
         return
-    watch = launch.Watch(left, partial(_stamp, solver, record), solver.spec.snapshot_after_train)
+    watch = launch.Watch(
+        left, partial(_stamp, solver, record, written), solver.spec.snapshot_after_train
+    )
     run.start.copied.clear()  # Caffe needs the memory
     with tempfile.TemporaryDirectory() as scratch:
         task = replace(task, snapshot=_state_for_caffe(run, Path(scratch)))
@@ -74,9 +81,10 @@ def _solver_for_caffe(solver: SolverFile, on_cpu: bool, scratch: Path) -> Solver
     return replace(solver, path=scratch / solver.path.name, spec=spec)
 
 
-def _stamp(solver: SolverFile, record: Provenance, iteration: int) -> None:
+def _stamp(solver: SolverFile, record: Provenance, written: Written, iteration: int) -> None:
     """Add our record to a caffemodel that Caffe has just written."""
     path = solver.snapshot_path(iteration, "caffemodel")
     record = record.of_snapshot(read_weights(path), iteration)
     add_record(path, record.as_record())
     solver_log.info(snapshot_line(record.identity or ""))
+    written(iteration, None)

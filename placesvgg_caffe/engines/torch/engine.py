@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 class TorchEngine(Engine):
     mixes_grey_and_colour = True
+    trains_torch_dialect = True
 
     def __init__(self, options: Compute) -> None:
         self.options = options
@@ -140,6 +141,8 @@ class TorchEngine(Engine):
             words.append(f"--precision={options.precision}")
         if options.compiles:
             words.append("--compile")
+        if training.keep:
+            words.append(f"--keep-snapshots={training.keep}")
         if training.snapshot:
             words.append(f"--snapshot={solver.from_base(training.snapshot)}")
         return words + [f"--weights={solver.from_base(path)}" for path in training.weights]
@@ -160,7 +163,7 @@ class TorchEngine(Engine):
                 group.connect(device)
                 setting = Setting(group, device, precision, self.options.compiles)
                 train = partial(solve, run, setting, training.effects)
-                yield Trainer(place.rank == 0, precision, train)
+                yield Trainer(place.rank == 0, precision, setting.description, train)
 
     def _training_device(self, solver: SolverFile, slot: int) -> "Device":
         from . import cards

@@ -12,7 +12,9 @@ from ...data.fed_net import FedNet
 from ...data.feed import Feed
 from ...data.preparation import along_rows, normalise
 from ...data.views import Size
+from ...net.graph import Layer
 from ...runtime.parallel import ahead, cores
+from .augmentation import Augmentation
 from .devices import Device
 from .module import Blobs
 
@@ -23,12 +25,14 @@ def feed(
     net: FedNet, numbers: Iterable[int], seed: int, device: Device
 ) -> Generator[Blobs, None, None]:
     """The input blobs of these batches. Taking one also seeds the dropout that belongs to it."""
-    intakes = [_Intake(source, device) for _, source in net.feeds]
+    intakes = [_Intake(layer, source, device) for layer, source in net.feeds]
 
     def prepare(number: int) -> tuple[int, list[tuple[list[Tensor], bool]], Blobs]:
         staged = []
-        for batch in net.batches(number, seed, whole=device.is_gpu):
-            arrays = (batch.pixels, batch.regions, batch.labels)
+        for intake, batch in zip(intakes, net.batches(number, seed, whole=device.is_gpu)):
+            arrays = [batch.pixels, batch.regions, batch.labels]
+            if intake.augmentation.is_needed:
+                arrays.append(intake.augmentation.draw(number, seed))
             staged.append((list(map(device.stage, arrays)), batch.is_cut))
         ready = {top: device.stage(array) for top, array in net.arrays(number, seed).items()}
         return number, staged, ready
@@ -37,8 +41,11 @@ def feed(
         for number, batches, ready in prepared:
             blobs = dict(zip(ready, device.send(list(ready.values())))) if ready else {}
             for (layer, _), intake, (staged, is_cut) in zip(net.feeds, intakes, batches):
-                pixels, regions, labels = device.send(staged)
-                blobs.update(zip(layer.tops, (intake(pixels, regions, is_cut), labels.float())))
+                pixels, regions, labels, *draws = device.send(staged)
+                tops = [intake(pixels, regions, is_cut), labels.float()]
+                if draws:
+                    tops.append(intake.augmentation.apply(tops[0], tops[1], draws[0]))
+                blobs.update(zip(layer.tops, tops))
             device.seed(int(np.random.SeedSequence([seed, 2, number]).generate_state(1)[0]))
             yield blobs
 
@@ -46,7 +53,8 @@ def feed(
 class _Intake:
     """Turns one data layer's pixels into the net's input."""
 
-    def __init__(self, source: Feed, device: Device) -> None:
+    def __init__(self, layer: Layer, source: Feed, device: Device) -> None:
+        self.augmentation = Augmentation(layer)
         self._crop, self._scale, self._is_gpu = source.crop, source.scale, device.is_gpu
         self._has_mean_image = source.mean.shape[:2] != (1, 1)
         # With multi_scale, the fork reads the mean's top-left corner whatever the crop.

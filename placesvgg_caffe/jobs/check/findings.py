@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.fed_net import FedNet
+from ...data.fed_net import FedNet, labels_of
 from ...data.run_inputs import RunInputs
 from ...engines.protocol import Engine
 from ...formats.hdf5 import naming_problem
@@ -90,7 +90,7 @@ def _images(net: FedNet, training: bool, engine: Engine, found: Findings) -> Non
             f"labels {seen.labels.min()} to {seen.labels.max()}"
             + ("" if seen.complete else f" in a sample of {len(seen.in_order)}")
         )
-        if problem := net.label_problem(layer.tops[-1], origin, seen.labels):
+        if problem := net.label_problem(labels_of(layer), origin, seen.labels):
             found.errors.append(problem)
         if problem := feed.backend_problem():
             found.warnings.append(f"{net.graph.origin}: layer {layer.name}: {problem}")
@@ -103,6 +103,11 @@ def _images(net: FedNet, training: bool, engine: Engine, found: Findings) -> Non
             found.warnings.append(
                 f"{origin} is sorted by class, so each batch holds one class and the net will "
                 "hardly learn. Pack it again, shuffled"
+            )
+        if layer.spec.transform_param.mixup and layer.tops[2] in net.graph.outputs:
+            found.errors.append(
+                f"{net.graph.origin}: layer {layer.name} mixes images, but no loss takes its top "
+                f"{layer.tops[2]} to mix their labels. Add it to SoftmaxWithLoss, or set mixup: 0"
             )
         if not training and layer.spec.transform_param.mirror:
             found.warnings.append(

@@ -78,8 +78,7 @@ def of_one(curves: Curves, has_top5: bool) -> list[dict[str, Any]]:
 
 def as_csv(curves: Curves) -> str:
     """The values as they were logged."""
-    tests = {f"validation {name}": curve for name, curve in curves.tests.items()}
-    columns = {"loss": curves.loss, "rate": curves.rate} | tests
+    columns = curves.by_name()
     iterations = sorted(set().union(*columns.values()))
     rows = ([n, *(curve.get(n) for curve in columns.values())] for n in iterations)
     return sheet(["iteration", *columns], rows)

@@ -1,16 +1,33 @@
 """The curves that a page shows, and what it calls them."""
 
-import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ...formats.log import Curves, read_log, snapshot_line
 from ...runtime.errors import InputError
+from ...runtime.files import short_name
+from ...runtime.runs import INDEX
 from ..run.folder import RunFolder
-from ..run.index import provenance_in
+from ..run.index import provenance_in, read_run
 from ..run.linking import snapshot_of
-from ..run.results import database, is_measured, is_of_other_data
+from ..run.results import database, is_measured, is_of_other_data, is_wanted
 from ..series import Series
+
+
+def read_inputs(
+    inputs: Sequence[Path],
+) -> tuple[RunFolder | None, dict[str, Curves], dict[str, Curves]]:
+    """The run among them, its curves, and those of the other logs."""
+    runs = [read_run(path) for path in inputs if (path / INDEX).is_file()]
+    if len(runs) > 1:
+        raise InputError(
+            "a report covers one run. 'placesvgg compare' takes several; for their curves, add "
+            "the other runs' logs"
+        )
+    run = runs[0] if runs else None
+    others = _curves_of_logs([path for path in inputs if not run or path != run.path])
+    return run, curves_of_run(run) if run else {}, others
 
 
 def curves_of_run(run: RunFolder) -> dict[str, Curves]:
@@ -18,7 +35,7 @@ def curves_of_run(run: RunFolder) -> dict[str, Curves]:
     found: dict[str, Curves] = {}
     for folder in sorted((run.path / "snapshots").glob("*/")):
         name = folder.name
-        if is_measured(run, name) and is_of_other_data(run, name):
+        if not is_wanted(run, name) or (is_measured(run, name) and is_of_other_data(run, name)):
             continue
         with suppress(InputError):  # damaged weights, or a run stopped before its first line
             if run.weights(name).exists():
@@ -39,7 +56,10 @@ def _curves_of_weights(run: RunFolder, name: str) -> dict[str, Curves]:
     else:
         return {}
     if record.identity:
-        sign, logs = snapshot_line(record.identity), sorted(run.snapshots(name).rglob("*.log"))
+        sign, logs = (
+            snapshot_line(record.folded_from or record.identity),
+            sorted(run.snapshots(name).rglob("*.log")),
+        )
     else:  # in format 1 only its name ties a snapshot to a log
         series = series or Series(run.snapshots(name), name)
         sign, logs = f"/{series.weights(iteration).name}", [series.log]
@@ -54,7 +74,7 @@ def _curves_of_weights(run: RunFolder, name: str) -> dict[str, Curves]:
     return {}
 
 
-def curves_of_logs(paths: list[Path]) -> dict[str, Curves]:
+def _curves_of_logs(paths: list[Path]) -> dict[str, Curves]:
     """Those of log files and of folders with logs. A page is shared, so it gets no whole paths."""
     found = {}
     for path in paths:
@@ -67,13 +87,4 @@ def curves_of_logs(paths: list[Path]) -> dict[str, Curves]:
                 found[log.absolute()] = read_log(log)
         if len(found) == before:
             raise InputError(f"{path} is not a run's folder, and holds no Caffe log named *.log")
-    return {_short_name(path, list(found)): curves for path, curves in found.items()}
-
-
-def _short_name(path: Path, every: list[Path]) -> str:
-    """As much of the end of a path as tells it from the others."""
-    others = [other.parts for other in every if other != path]
-    count = 1
-    while any(parts[-count:] == path.parts[-count:] for parts in others):
-        count += 1
-    return os.path.join(*path.parts[-count:]).lstrip("/")
+    return {short_name(path, list(found)): curves for path, curves in found.items()}

@@ -4,41 +4,35 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from ...formats.log import Curves
 from ...net.building import build_partly
 from ...net.text import read_net
 from ...runtime.errors import InputError
-from ...runtime.files import digest
 from ...runtime.outputs import claimed, write_text
-from ...runtime.runs import INDEX
 from ...vgg import published
 from ..kinds import REPORT
-from ..run.folder import RunFolder
-from ..run.index import read_run
-from ..run.results import current_results, database, results_table
+from ..run.folder import RunFolder, net_of
+from ..run.results import current_results, database, predictions_of, results_table, training_of
 from . import curves
-from .logs import curves_of_logs, curves_of_run
+from .logs import read_inputs
 from .outcomes import Outcomes
+from .templates import render
 
 
 def _model_section(run: RunFolder, name: str) -> dict[str, Any] | None:
-    """None if the predictions are no longer those that the figures came from."""
-    _, measured = run.record["measured"][name]["files"]
-    if measured is None or digest(run.predictions(name)) != measured:
+    stored = predictions_of(run, name)
+    if stored is None:
         return None
     graph = build_partly(read_net(run.deploy(name)), str(run.deploy(name)))
     records = database(run, "val")
-    with np.load(run.predictions(name)) as stored:
-        labels, predicted, confidence = (stored[k] for k in ("labels", "predicted", "confidence"))
+    labels, predicted, confidence = (stored[k] for k in ("labels", "predicted", "confidence"))
     known = run.record["about"].get("class_names") or []
     count = max(labels.max() + 1, predicted.max() + 1, run.record["about"].get("classes", 0))
     names = [*known, *(f"class {label}" for label in range(len(known), count))]
     outcomes = Outcomes(labels, predicted, confidence, names)
     return {
         "name": name,
+        "training": training_of(run, name),
         "classes": outcomes.per_class(),
         "classes_csv": outcomes.per_class_csv(),
         "confusion": outcomes.confusion(),
@@ -73,32 +67,24 @@ def write_report(inputs: Sequence[Path], out: Path, overwrite: bool | None = Non
 
 
 def _render(inputs: Sequence[Path]) -> tuple[str, list[str]]:
-    runs = [read_run(path) for path in inputs if (path / INDEX).is_file()]
-    if len(runs) > 1:
-        raise InputError("a report covers one run. To compare curves, add the other runs' logs")
-    run = runs[0] if runs else None
-    own = curves_of_run(run) if run else {}
-    logs = own | curves_of_logs([path for path in inputs if not run or path != run.path])
+    run, own, others = read_inputs(inputs)
+    logs = own | others
     problems = [f"{name}: {said}" for name, log in logs.items() if (said := log.diagnosis())]
     results = current_results(run) if run else {}
     if run and not (logs or results or run.record["about"]):
         raise InputError(f"{run.path} has no results or logs yet. 'placesvgg reproduce' makes them")
     sections = [_model_section(run, name) for name in results] if run else []
-    outdated = [name for name in run.record["measured"] if name not in results] if run else []
+    measured = [name for name in run.record["measured"] if name == net_of(name)] if run else []
+    outdated = [name for name in measured if name not in results]
     about = run.record["about"] if run else {}
     has_top5 = about.get("classes", 6) > 5
     trainings = [_training(name, log, name in own, has_top5) for name, log in logs.items()]
-    templates = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("page.html").render(
+    page = render(
+        "page.html",
         about=about,
         table=results_table(results, has_top5) if results else None,
         has_transfers=any(entry["transfer"] for entry in results.values()),
+        has_seeds=any("seeds" in entry for entry in results.values()),
         best=_best(results),
         paper=[["Model", *published.COLUMNS], *([n, *row] for n, row in published.ROWS.items())],
         problems=problems,

@@ -9,7 +9,17 @@ from ...vgg.generate import ModelPaths
 
 FORMAT = 2
 SPLITS = ("train", "val")
-SECTIONS = ("about", "stages", "superseded", "measured", "transfers", "format1")
+SECTIONS = ("about", "stages", "superseded", "measured", "transfers", "trainings", "format1")
+_SEED = "_seed"
+
+
+def seed_name(net: str, seed: int) -> str:
+    """Of the model of any seed but the first, which goes by its net's name."""
+    return f"{net}{_SEED}{seed}"
+
+
+def net_of(name: str) -> str:
+    return name.partition(_SEED)[0]
 
 
 class RunFolder:
@@ -34,8 +44,10 @@ class RunFolder:
         return self.path / ModelPaths.standard(name).snapshots
 
     def caffemodels(self, name: str) -> list[Path]:
-        """All that may be this model's snapshots."""
-        return [*self.snapshots(name).rglob("*.caffemodel"), *self.superseded.rglob("*.caffemodel")]
+        """All that may be this model's snapshots. A seed can change from first to further one."""
+        own = self.snapshots(net_of(name))
+        folders = [own, *sorted(own.parent.glob(f"{own.name}{_SEED}*")), self.superseded]
+        return [path for folder in folders for path in folder.rglob("*.caffemodel")]
 
     def predictions(self, name: str) -> Path:
         return self.path / "results" / name / "predictions.npz"

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +23,22 @@ from .data import state_of
 from .folder import RunFolder
 from .index import provenance_in
 from .results import data_keys, features_key, folder_key, model_key
+from .roster import roster_of
 
 log = logging.getLogger(__name__)
 
 
 def measure(
-    run: RunFolder, name: str, engine: Engine, transfers: Mapping[str, TransferSet]
+    run: RunFolder,
+    name: str,
+    engine: Engine,
+    transfers: Mapping[str, TransferSet],
+    training: dict[str, Any],
 ) -> None:
+    """`training` says how the model was made."""
     _evaluate(run, name, engine)
+    run.record["measured"][name]["training"] = training
+    run.save()
     known = run.record["transfers"].setdefault(features_key(run, name), {})
     for title, data in transfers.items():
         states = [(state_of(split.train), state_of(split.test)) for split in data.splits]
@@ -64,12 +73,19 @@ def _evaluate(run: RunFolder, name: str, engine: Engine) -> None:
     if is_same and all(written) and before["files"] == written:
         return
     log.info(f"Running: evaluate {name}")
+    records = Records(run.database("val"))
     with _open(run, name, engine) as scoring:
-        found = evaluate(scoring, Records(run.database("val")), Sweep())
+        found = evaluate(scoring, records, Sweep())
         lineage = scoring.model.provenance.lineage
     outputs.write_json(files[0], found.summary)
     with outputs.writing(files[1]) as file:
-        np.savez(file, labels=found.labels, predicted=found.predicted, confidence=found.confidence)
+        np.savez(
+            file,
+            labels=found.labels,
+            predicted=found.predicted,
+            confidence=found.confidence,
+            **roster_of(records)._asdict(),
+        )
     run.record["measured"][name] = inputs | {
         "iteration": lineage and lineage.iteration,
         "figures": found.summary,

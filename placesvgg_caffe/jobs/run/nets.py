@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,10 +20,12 @@ from ...runtime import outputs
 from ...runtime.errors import InputError
 from ...runtime.files import fingerprint, read_json, text_as_written
 from ...runtime.generated import is_unedited, sealed, was_generated
+from ...vgg.generate import ModelPaths
 from ...vgg.nets import LOSS, PROBABILITIES
 from .folder import RunFolder
 
 Texts = Mapping[Path, str]  # by their place in the run
+_SEED = re.compile(r"^([^#\n]*\brandom_seed\s*:\s*)(-?\d+)", re.MULTILINE)
 
 log = logging.getLogger(__name__)
 
@@ -31,30 +34,41 @@ def _key(texts: Texts) -> str:
     return fingerprint(list(texts.values()))
 
 
+def seed_in(solver: Path) -> int | None:
+    found = _SEED.search(text_as_written(solver)) if solver.is_file() else None
+    return int(found[2]) if found else None
+
+
 def generate(
-    run: RunFolder, name: str, render: Callable[..., Texts], basis: dict[str, Any]
+    run: RunFolder, name: str, render: Callable[..., Texts], basis: dict[str, Any], seed: int
 ) -> None:
-    """`render` gives the files for a `basis`: the class names and the number of validation images.
-    A change in those alone is no reason to give up edits, and the weights with them."""
-    stage = f"generate {name}"
-    before, texts = run.stages.get(stage, {}), render(**basis)
-    present = {place: run.path / place for place in texts if (run.path / place).is_file()}
+    """`render` gives the files for a seed and a `basis`: the class names and the number of
+    validation images. A change in those alone is no reason to give up edits."""
+    stage, places = f"generate {name}", ModelPaths.standard(name).files()
+    before, texts = run.stages.get(stage, {}), render(seed, **basis)
+    present = {place: run.path / place for place in places if (run.path / place).is_file()}
     unedited = [place for place, path in present.items() if is_unedited(path)]
     if not before:  # the index was lost, but the unedited files still show their settings
         fit = unedited and all(
-            text_as_written(present[place]) == texts[place]
+            text_as_written(present[place]) == texts.get(place)
             for place in unedited
             if place.suffix != ".json"
         )
         before = {"key": _key(texts)} if fit else {}
     if before.get("key") != _key(texts) and "basis" in before and len(unedited) < len(present):
-        earlier = render(**before["basis"])
-        if before["key"] == _key(earlier):
-            texts, basis = earlier, before["basis"]
+        solvers = [path for path in present.values() if _is_solver(path)]
+        old_seed = before.get("seed", next(filter(None, map(seed_in, solvers)), 0))
+        is_shelved = old_seed != seed and _key(texts) in run.record["superseded"]
+        if not is_shelved and before["key"] == _key(render(old_seed, **before["basis"])):
+            basis = before["basis"]
+            texts = render(seed, **basis)
+            before = {"key": _key(texts)}
+            for path in solvers if old_seed != seed else ():
+                _set_seed(path, seed)
     if before.get("key") != _key(texts):
         _shelve(run, stage, list(present.values()), before.get("key"))
         _take_back(run, texts)
-    run.stages[stage] = {"key": _key(texts), "basis": basis}
+    run.stages[stage] = {"key": _key(texts), "basis": basis, "seed": seed}
     run.save()
     for place, text in texts.items():
         path = run.path / place
@@ -62,6 +76,12 @@ def generate(
             _shelve(run, stage, [path], key=None)
         if not path.exists():
             outputs.write_text(path, text)
+
+
+def _set_seed(solver: Path, seed: int) -> None:
+    text, count = _SEED.subn(rf"\g<1>{seed}", text_as_written(solver))
+    text += "" if count else f"\nrandom_seed: {seed}\n"
+    outputs.write_text(solver, sealed(text) if is_unedited(solver) else text)
 
 
 def _shelve(run: RunFolder, stage: str, paths: list[Path], key: str | None) -> None:

@@ -41,7 +41,7 @@ def _take_down_page(run: RunFolder) -> None:
 
 
 def publish_with_page(run: RunFolder) -> dict[str, Any]:
-    from ..report import write_report
+    from ..report.page import write_report
 
     results = publish(run)
     write_report([run.path], run.report, overwrite=True)
@@ -69,9 +69,9 @@ def refresh_figures(folder: Path) -> None:
 
 
 def _figures(results: dict[str, Any]) -> object:
-    """Format 1 did not name the iteration."""
+    """Earlier releases did not name the iteration or the recipe."""
     entries = {name: entry for name, entry in results.items() if isinstance(entry, dict)}
-    return {name: entry | {"iteration": None} for name, entry in entries.items()}
+    return {name: entry | {"iteration": None, "recipe": None} for name, entry in entries.items()}
 
 
 @contextmanager

@@ -2,89 +2,54 @@
 
 import logging
 import shlex
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...data.pack import PackOptions
-from ...engines.protocol import Engine
+from ...engines.protocol import Sharing
 from ...engines.tasks import Training
-from ...model.model import TrainedModel
 from ...net.solver import read_solver
+from ...runtime import outputs
 from ...runtime.errors import InputError
-from ...runtime.generated import write_generated
 from ...runtime.inputs import is_input, protected
-from ...vgg.generate import ModelPaths, model_files, vgg_files
+from ...vgg.generate import ModelPaths
 from ...vgg.recipe import Recipe
 from ...vgg.transplant import Transplant, transplant
 from ..opening import held_out_by, refuse_trained_images
 from ..series import Series
 from ..transfer import TransferSet, open_transfer_set
-from . import format1, nets
-from .cost import forecast
+from . import format1, nets, seeds
+from .cost import say_cost
 from .data import Data, mean_of, open_data, provide
-from .devices import Setup, set_up
-from .folder import RunFolder
+from .describing import Method, describe_training, method_of, title_of
+from .folder import RunFolder, net_of
 from .index import claimed_run, provenance_in, read_run
 from .measuring import measure
 from .publishing import publish, publish_with_page
-from .training import Start, finish_training
+from .request import Request
+from .training import Start, Work, finish_training
 from .tuning import FINE_TUNED, Tuner, Tuning, predates_heads
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Request:
-    data: Path
-    out: Path
-    recipe: Recipe
-    title: str  # what the report calls the recipe
-    engine: Engine
-    depths: Sequence[int] = (11, 13, 16)
-    transfer: Sequence[Path] = ()
-    gpus: int | None = None
-    encode: str | None = None
-    skip_bad: bool = False
-    trained: TrainedModel | None = None  # fine-tune this instead of training the paper's nets
-    head: str | None = None  # of the fine-tuned net, if the user chose one
-    tuning: Tuning | None = None  # the run settles this
-    synthetic: bool = False
-
-    @property
-    def models(self) -> list[str]:
-        """In the order of training. VGG-11 is needed whether or not it is asked for."""
-        return [FINE_TUNED] if self.trained else [f"vgg{n}" for n in sorted({11, *self.depths})]
-
-    def reports(self, name: str) -> bool:
-        return name in (FINE_TUNED, *(f"vgg{depth}" for depth in self.depths))
-
-
 def _in_run(request: Request, run: RunFolder) -> Request:
-    """With its fine-tuning settled."""
+    """With what depends on the run's past."""
+    request = replace(request, packing_seed=seeds.settle_packing(run, request.seeds))
     if not request.trained:
         return request
     head = request.head or ("new" if predates_heads(run) else "svm")
     return replace(request, tuning=Tuning(request.trained, head))
 
 
-def _pack_options(request: Request) -> PackOptions:
-    recipe = request.recipe
-    options = PackOptions(
-        recipe.size, request.encode, seed=recipe.seed, skip_bad=request.skip_bad, overwrite=True
-    )
-    return request.tuning.packing(options) if request.tuning else options
-
-
 def _open_data(request: Request, run: RunFolder) -> Data:
     """Weights that were trained on this folder already must not be validated on those images."""
     parent = request.trained
     held_out = partial(held_out_by, parent) if parent else None
-    data = open_data(run, request.data, _pack_options(request), held_out)
+    data = open_data(run, request.data, request.packing, held_out)
     if parent:
         refuse_trained_images(parent, data.val)
     return data
@@ -104,57 +69,29 @@ def _no_other_training(run: RunFolder) -> Iterator[None]:
         yield
 
 
-def _set_up(request: Request, data: Data) -> Setup:
-    recipe = replace(request.recipe, classes=data.class_count, val_images=len(data.val))
-    if request.tuning:
-        recipe = request.tuning.recipe(recipe, data.train)
-    return set_up(recipe, request.engine, request.gpus)
-
-
-def _files(
-    request: Request, name: str, recipe: Recipe, classes: list[str] | None, val_images: int
-) -> dict[Path, str]:
-    recipe = replace(recipe, val_images=val_images)
-    if request.tuning:
-        deploy = request.tuning.deploy(recipe.classes)
-        schedule = recipe.schedule_for(deepened=False)
-        return model_files(ModelPaths.standard(name), deploy, recipe, schedule, classes)
-    return vgg_files(int(name.removeprefix("vgg")), recipe, classes)
-
-
-def _start(run: RunFolder, name: str, recipe: Recipe) -> Start | None:
-    if name == "vgg11":
+def _start(request: Request, run: RunFolder, name: str, seed: int) -> Start | None:
+    if not (source := request.start_of(name)):
         return None
-    identity = recipe.deepen == "identity"
-    plan = Transplant(run.weights("vgg11"), run.deploy(name), identity=identity, seed=recipe.seed)
+    identity = request.recipe.deepen == "identity"
+    plan = Transplant(run.weights(source), run.deploy(name), identity=identity, seed=seed)
 
     def make(out: Path) -> Path:
         rows = transplant(plan, provenance_in(run, plan.source), out, overwrite=True)
         copied = sum(row.origin == "copied" for row in rows)
-        log.info(f"Transplanted {copied} of {name}'s {len(rows)} layers from vgg11")
+        log.info(f"Transplanted {copied} of {name}'s {len(rows)} layers from {source}")
         return out
 
     return Start(plan.key(), make)
 
 
-def _check(request: Request, run: RunFolder, data: Data) -> None:
-    """Whatever can fail without the databases must fail before the run is touched."""
-    recipe = _set_up(request, data).recipe
-    for name in request.models:
-        files = _files(request, name, recipe, data.train.classes, len(data.val))
-        own = [*(run.path / place for place in files), run.weights(name), run.snapshots(name)]
-        if used := next(filter(is_input, own), None):
+def _require_inputs_apart(request: Request, run: RunFolder) -> None:
+    for name, _ in request.models:
+        files = [run.path / place for place in ModelPaths.standard(name).files()]
+        if used := next(filter(is_input, [*files, run.weights(name), run.snapshots(name)]), None):
             raise InputError(
                 f"{used} is an input of this command, but the run in {run.path} would replace it. "
                 "Choose another --out"
             )
-
-
-def _say_cost(request: Request, data: Data) -> None:
-    is_for_here = not (request.engine.options.only_plans and request.engine.options.names_gpus)
-    if request.tuning and is_for_here:
-        setup, sizes = _set_up(request, data), (len(data.train), len(data.val))
-        log.info(forecast(request.tuning, setup.recipe, setup.sharing.scoring, *sizes))
 
 
 def reproduce(request: Request) -> dict[str, Any]:
@@ -168,16 +105,18 @@ def reproduce(request: Request) -> dict[str, Any]:
     trained = request.trained
     given = [Path(trained.graph.origin), trained.weights_path] if trained else []
     with claimed_run(request.out) as run, protected(given), _no_other_training(run):
+        # Whatever can fail without the databases must fail before the run is touched.
         request = _in_run(request, run)
-        data = _open_data(request, run)
-        _check(request, run, data)
-        if not run.weights(FINE_TUNED).exists():
-            _say_cost(request, data)
+        sharing, data = request.share(), _open_data(request, run)
+        _require_inputs_apart(request, run)
+        recipe = request.fitted(request.recipe, data, sharing)
+        with request.drafted(recipe, data) as draft:
+            say_cost(request, run, data, recipe, sharing, draft)
         if trained:
             format1.recognise(run, FINE_TUNED, given=trained.weights_path)
         run.save()
         try:
-            _run_stages(request, run, data, transfers)
+            _run_stages(request, Work(run, sharing, request.command, request.keep), data, transfers)
         except BaseException:
             with suppress(InputError, OSError):  # the first failure is the one to report
                 if run.record["about"]:
@@ -187,68 +126,113 @@ def reproduce(request: Request) -> dict[str, Any]:
 
 
 def _run_stages(
-    request: Request, run: RunFolder, data: Data, transfers: dict[str, TransferSet]
+    request: Request, work: Work, data: Data, transfers: dict[str, TransferSet]
 ) -> None:
-    data = provide(run, data, _pack_options(request))
-    setup = _set_up(request, data)
-    recipe = setup.recipe if request.trained else replace(setup.recipe, mean=mean_of(run))
+    run, sharing = work.run, work.sharing
+    data = provide(run, data, request.packing)
+    recipe, usual = (request.fitted(x, data, sharing) for x in (request.recipe, request.usual))
+    if not request.trained:
+        recipe, usual = (replace(x, mean=mean_of(run)) for x in (recipe, usual))
+    _note_data(request, run, data)
+    _generate(request, run, recipe, data, sharing)
+    with request.drafted(usual, data) as draft:
+        methods = {
+            net: method_of(request, net, run.path, draft, sharing.dialect)
+            for net in request.reported
+        }
+    run.record["about"]["recipe"] = title_of(request, methods)
+    run.save()
+    for name, seed in () if request.only_prepares else request.models:
+        if name != net_of(name):
+            seeds.follow_first(run, name, seed, sharing.dialect)
+        _train_and_measure(request, work, name, seed, recipe, methods.get(net_of(name)), transfers)
+
+
+def _note_data(request: Request, run: RunFolder, data: Data) -> None:
     is_earlier = predates_heads(run) and not request.head
     run.record["about"] = {
-        "recipe": request.title,
+        "recipe": "Unchecked files",  # until they have been read
         "data": request.data.resolve().name,
         "synthetic": request.synthetic,
-        "classes": recipe.classes,
+        "classes": data.class_count,
         "class_names": data.train.classes,
         "train_images": len(data.train),
         "val_images": len(data.val),
         "engine": request.engine.options.engine,
+        "command": request.command,
     }
     if request.tuning and not is_earlier:
         run.record["about"]["head"] = request.tuning.head
     log.info(
         f"{len(data.train):,} training and {len(data.val):,} validation images in "
-        f"{recipe.classes} classes"
+        f"{data.class_count} classes"
     )
+
+
+def _generate(
+    request: Request, run: RunFolder, recipe: Recipe, data: Data, sharing: Sharing
+) -> None:
     basis: dict[str, Any] = {"classes": data.train.classes, "val_images": len(data.val)}
-    given = request.trained.weights_path if request.trained else None
-    for name in request.models:
-        render = partial(_files, request, name, recipe)
-        publish(run)
+    given, seed = request.trained.weights_path if request.trained else None, request.seeds[0]
+    publish(run)
+    for net in request.nets:
+        render = partial(request.files, net, recipe)
         # Both the files that are there and those that come back may be what format 1 trained with.
-        format1.recognise(run, name, render(**basis), given)
-        nets.generate(run, name, render, basis)
-        format1.recognise(run, name, render(**basis), given)
-        tuner = Tuner(run, request.tuning, recipe, setup.sharing) if request.tuning else None
-        if tuner:
-            tuner.train()
-        else:
-            finish_training(run, setup.sharing, name, _start(run, name, recipe))
-        publish(run)
-        if request.reports(name):
-            measure(run, name, setup.sharing.scoring, transfers)
-        if tuner and tuner.falls_back():
-            measure(run, name, setup.sharing.scoring, transfers)
+        format1.recognise(run, net, render(seed, **basis), given)
+        nets.generate(run, net, render, basis, seed)
+        format1.recognise(run, net, render(seed, **basis), given)
+        seeds.require_first_seed(run, net, request.seeds, sharing.dialect)
+    for net in request.reported:
+        run.stages[f"seeds {net}"] = {"names": seeds.names_of(net, request.seeds)}
+
+
+def _train_and_measure(
+    request: Request,
+    work: Work,
+    name: str,
+    seed: int,
+    recipe: Recipe,
+    method: Method | None,
+    transfers: dict[str, TransferSet],
+) -> None:
+    """Without a `method`, the model is only a start for others."""
+    run = work.run
+    publish(run)
+    tuner = Tuner(work, name, request.tuning, recipe) if request.tuning else None
+    if tuner:
+        tuner.train()
+    else:
+        finish_training(work, name, _start(request, run, name, seed))
+    publish(run)
+    if not method:
+        return
+    used = nets.seed_in(run.path / ModelPaths.standard(name).solver(work.sharing.dialect))
+    training = describe_training(request, run, name, used, method)
+    measure(run, name, work.sharing.scoring, transfers, training)
+    if tuner and tuner.falls_back():
+        measure(run, name, work.sharing.scoring, transfers, training)
 
 
 def dry_run(request: Request) -> list[str]:
     """The training commands that `reproduce` would run. Nothing is written to its folder."""
     run = read_run(request.out)
     request = _in_run(request, run)
-    data = _open_data(request, run)
-    _say_cost(request, data)
-    setup = _set_up(request, data)
+    sharing, data = request.share(), _open_data(request, run)
+    recipe = request.fitted(request.recipe, data, sharing)
     lines = [f"cd {shlex.quote(str(request.out))}"]
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in request.models:
-            files = _files(request, name, setup.recipe, data.train.classes, len(data.val))
-            write_generated(Path(scratch), files)
+    with request.drafted(recipe, data) as draft:
+        say_cost(request, run, data, recipe, sharing, draft)
+        for name, seed in request.models:
             paths = ModelPaths.standard(name)
-            solver = read_solver(Path(scratch) / paths.solver(setup.sharing.dialect), Path(scratch))
+            file = draft / paths.solver(sharing.dialect)
+            if name != net_of(name):
+                outputs.write_text(file, seeds.further_solver(draft, name, seed, sharing.dialect))
             weights = []
             if request.tuning and not request.tuning.starts_from_svm:
                 weights.append(request.tuning.given.weights_path)
-            elif name != "vgg11":
-                weights.append(solver.base / paths.snapshots / "start.caffemodel")
-            command = setup.sharing.training.command(solver, Training(solver.path, weights))
-            lines.append(shlex.join(command))
+            elif request.tuning or request.start_of(name):
+                owner = ModelPaths.standard(FINE_TUNED) if request.tuning else paths
+                weights.append(draft / owner.snapshots / "start.caffemodel")
+            training = Training(file, weights, keep=request.keep)
+            lines.append(shlex.join(sharing.training.command(read_solver(file, draft), training)))
     return lines

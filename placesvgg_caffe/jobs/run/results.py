@@ -2,8 +2,12 @@
 exactly as long as those are the ones in the folder."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
+
+import numpy as np
 
 from ...data.folders import images_below
 from ...data.records import Records
@@ -13,9 +17,9 @@ from ...model.provenance import blob_digest, read_provenance
 from ...net.text import read_net
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
-from .folder import SPLITS, RunFolder
+from .folder import SPLITS, RunFolder, net_of
 
-_TITLES = {
+TITLES = {
     "top1": "Top-1",
     "top5": "Top-5",
     "centre_top1": "Centre top-1",
@@ -78,8 +82,76 @@ def folder_key(folder: Path) -> str:
     return fingerprint(sizes, list(map(digest, lists)))
 
 
+def is_wanted(run: RunFolder, name: str) -> bool:
+    """False for a further seed that its net's last `reproduce` did not ask for."""
+    net = net_of(name)
+    return name in run.stages.get(f"seeds {net}", {"names": [net]})["names"]
+
+
+def training_of(run: RunFolder, name: str) -> dict[str, Any]:
+    """Of a measured model. It is empty if the run dates from before this was recorded."""
+    return run.record["measured"][name].get("training", {})
+
+
+def predictions_of(run: RunFolder, name: str) -> dict[str, np.ndarray] | None:
+    """None if they are no longer those that the figures came from."""
+    _, measured = run.record["measured"][name]["files"]
+    if measured is None or digest(run.predictions(name)) != measured:
+        return None
+    with np.load(run.predictions(name)) as stored:
+        return dict(stored)
+
+
+def results_by_seed(run: RunFolder) -> dict[str, dict[str, Any]]:
+    """For each net, the figures of those of its models that were trained as the first one was."""
+    results = _of_models(run)
+    nets: dict[str, dict[str, Any]] = {}
+    for name in results:
+        net = net_of(name)
+        if net not in results:
+            continue
+        if name == net or _is_further_seed(training_of(run, name), training_of(run, net)):
+            nets.setdefault(net, {})[name] = results[name]
+    return nets
+
+
+def _is_further_seed(own: dict[str, Any], first: dict[str, Any]) -> bool:
+    if not (own and first) or own["seed"] == first["seed"]:
+        return False
+    any_precision = {"precision": None}  # which may depend on the machine
+    is_alike = own["general"] | any_precision == first["general"] | any_precision
+    return is_alike and own["settings"] == first["settings"]
+
+
 def current_results(run: RunFolder) -> dict[str, Any]:
     """What results.json must hold."""
+    return {net: pooled(run, models) for net, models in results_by_seed(run).items()}
+
+
+def pooled(run: RunFolder, models: dict[str, Any]) -> dict[str, Any]:
+    """One net's figures. Those of several seeds give their mean and their standard deviation."""
+    net, first = next(iter(models.items()))
+    training = training_of(run, net)
+    entry = first | {"recipe": training.get("recipe", "paper" if "vgg" in net else "fine-tuning")}
+    if training.get("changes"):
+        entry["changes"] = training["changes"]
+    if len(models) == 1:
+        return entry
+    every = list(models.values())
+    sets = [title for title in first["transfer"] if all(title in x["transfer"] for x in every)]
+
+    def over_seeds(statistic: Callable[[list[float]], float]) -> dict[str, Any]:
+        own = {key: statistic([x[key] for x in every]) for key in TITLES}
+        return own | {"transfer": {t: statistic([x["transfer"][t] for x in every]) for t in sets}}
+
+    seeds = {
+        str(training_of(run, name)["seed"]): {key: own[key] for key in (*TITLES, "transfer")}
+        for name, own in models.items()
+    }
+    return entry | over_seeds(fmean) | {"spread": over_seeds(stdev), "seeds": seeds}
+
+
+def _of_models(run: RunFolder) -> dict[str, Any]:
     results = {}
     folder_keys: dict[str, str | None] = {}
 
@@ -91,7 +163,7 @@ def current_results(run: RunFolder) -> dict[str, Any]:
         return place is None or folder_keys[place] in (None, transfer["data"])
 
     for name, measured in sorted(run.record["measured"].items()):
-        if not is_measured(run, name) or is_of_other_data(run, name):
+        if not (is_wanted(run, name) and is_measured(run, name)) or is_of_other_data(run, name):
             continue
         transfers = run.record["transfers"].get(features_key(run, name), {}).items()
         accuracies = {key: entry["accuracy"] for key, entry in transfers if still_holds(entry)}
@@ -102,15 +174,28 @@ def current_results(run: RunFolder) -> dict[str, Any]:
     return results
 
 
+def with_spread(mean: float | None, spread: float | None) -> str:
+    if mean is None:
+        return ""
+    return f"{mean:.1f}" if spread is None else f"{mean:.1f} ± {spread:.1f}"
+
+
+def recipe_label(entry: dict[str, Any]) -> str:
+    return entry["recipe"] + (", changed" if "changes" in entry else "")
+
+
 def results_table(results: dict[str, Any], has_top5: bool = True) -> list[list[str]]:
-    """A header, and a row for each model."""
+    """A header, and a row for each net."""
     sets = list(dict.fromkeys(name for entry in results.values() for name in entry["transfer"]))
-    titles = {key: title for key, title in _TITLES.items() if has_top5 or key.endswith("1")}
-    table = [["Model", *titles.values(), *sets, "Iteration"]]
+    titles = {key: title for key, title in TITLES.items() if has_top5 or key.endswith("1")}
+    has_seeds = any("seeds" in entry for entry in results.values())
+    table = [["Model", *titles.values(), *sets, "Iteration", *["Seeds"] * has_seeds, "Recipe"]]
     for name, entry in sorted(results.items()):
-        values = [entry[key] for key in titles]
-        values += [entry["transfer"].get(folder) for folder in sets]
-        cells = ["" if value is None else f"{value:.1f}" for value in values]
-        iteration = "" if entry["iteration"] is None else f"{entry['iteration']:,}"
-        table.append([name, *cells, iteration])
+        spread = entry.get("spread", {"transfer": {}})
+        cells = [with_spread(entry[key], spread.get(key)) for key in titles]
+        cells += [with_spread(entry["transfer"].get(t), spread["transfer"].get(t)) for t in sets]
+        cells.append("" if entry["iteration"] is None else f"{entry['iteration']:,}")
+        if has_seeds:
+            cells.append(str(len(entry.get("seeds", [0]))))
+        table.append([name, *cells, recipe_label(entry)])
     return table

@@ -38,7 +38,8 @@ def furthest(run: RunFolder, name: str, series: Series, plan: Lineage) -> Snapsh
             record = provenance_in(run, path)
         except InputError:
             continue
-        if record.lineage and record.lineage.lies_on(plan):
+        is_usable = path == run.weights(name) or not record.folded_from  # which is no snapshot
+        if is_usable and record.lineage and record.lineage.lies_on(plan):
             found.append(Snapshot(path, record.lineage.iteration, record))
 
     def rank(snapshot: Snapshot) -> tuple[int, bool, bool]:

@@ -2,8 +2,10 @@
 
 import logging
 import shutil
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from ...data.classes import same_classes
@@ -14,9 +16,9 @@ from ...engines.protocol import Sharing
 from ...engines.tasks import Training
 from ...formats import wire
 from ...formats.weights import record_pieces
-from ...model.provenance import Provenance
+from ...model.provenance import Provenance, identity_of
 from ...net.solver import SolverFile, read_solver
-from ...runtime import outputs
+from ...runtime import machine, outputs
 from ...runtime.errors import InputError
 from ...vgg.generate import ModelPaths
 from ..recording import lineage_of, preparation_of, start_of
@@ -24,7 +26,7 @@ from ..series import Series
 from ..train import inspect, train
 from . import format1, nets, salvage
 from .folder import RunFolder
-from .linking import point_at, retire_weights
+from .linking import provide_weights, retire_weights
 from .publishing import withdraw
 
 log = logging.getLogger(__name__)
@@ -38,14 +40,24 @@ class Start:
     make: Callable[[Path], Path]  # given a name in the snapshot folder, returns the file
 
 
+@dataclass(frozen=True)
+class Work:
+    """Where and how a run's models are trained."""
+
+    run: RunFolder
+    sharing: Sharing
+    command: str
+    keep: int | None  # how many of each training's last snapshots; None is all
+
+
 def finish_training(
-    run: RunFolder,
-    sharing: Sharing,
+    work: Work,
     name: str,
     start: Start | None,
     instead: Callable[[Path], Path] = lambda final: final,
 ) -> None:
     """`instead` may give other weights for the model's folder than the last snapshot."""
+    run, sharing = work.run, work.sharing
     solver = read_solver(run.path / ModelPaths.standard(name).solver(sharing.dialect), run.path)
     _require_final_snapshot(run, name, solver)
     inputs, engine = open_run(solver, (), None), sharing.training
@@ -65,23 +77,26 @@ def finish_training(
             final = salvage.bring_home(run, name, series, found).weights
             log.info(f"Reusing {final}")
         else:
-            final = _train(run, sharing, name, solver, start, found)
+            final = _train(work, name, solver, start, found)
         if found and is_finished:
             _renew_record(run, name, final, found.record, preparation)
-        point_at(run, name, instead(final))
+        provide_weights(run, name, instead(final), inputs.train.graph)
+        if work.keep:
+            series.prune(work.keep, solver.spec.max_iter)
 
 
 def _train(
-    run: RunFolder,
-    sharing: Sharing,
+    work: Work,
     name: str,
     solver: SolverFile,
     start: Start | None,
     found: salvage.Snapshot | None,
 ) -> Path:
-    series = Series.of(solver)
+    run, sharing, series = work.run, work.sharing, Series.of(solver)
     first = [start.make(run.snapshots(name) / "start.caffemodel")] if start and not found else []
-    training = Training(solver.path, first, found.state if found else None, base=run.path)
+    training = Training(
+        solver.path, first, found.state if found else None, base=run.path, keep=work.keep
+    )
     # Check first and move afterwards, so that a slip in an edit leaves the run as it was.
     inspect(training, sharing.training)[1].raise_errors()
     retire_weights(run, name)
@@ -93,8 +108,18 @@ def _train(
     else:
         salvage.shelve(run, name, series)
     log.info(f"Training {name}; its log is {solver.log_path}")
-    train(training, sharing.training)
-    return series.weights(solver.spec.max_iter)
+    began = time.monotonic()
+    devices = train(training, sharing.training)
+    final = series.weights(solver.spec.max_iter)
+    run.record["trainings"][identity_of(final)] = {
+        "command": work.command,
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": None if found else round(time.monotonic() - began, 1),
+        "versions": machine.versions(),
+        "hardware": machine.hardware() | {"devices": devices},
+    }
+    run.save()
+    return final
 
 
 def _require_final_snapshot(run: RunFolder, name: str, solver: SolverFile) -> None:
@@ -133,6 +158,8 @@ def _renew_record(
             format1.rename_classes(run, name, now.classes)
     elif is_renamed or now.held_out != record.held_out:
         renewed = replace(now, lineage=record.lineage, identity=record.identity)
+        if record.folded_from:
+            renewed = replace(renewed, net=record.net, folded_from=record.folded_from)
         if final != run.weights(name):
             retire_weights(run, name)  # or it would pass for the only copy of other weights
         with final.open("rb") as earlier, outputs.writing(final, durable=True) as file:

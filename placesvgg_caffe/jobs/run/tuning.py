@@ -14,7 +14,6 @@ from ...data.pack import PackOptions
 from ...data.records import Records, Spread
 from ...data.sources import Source
 from ...data.views import Size, as_size, as_stored
-from ...engines.protocol import Sharing
 from ...formats.mean import per_channel
 from ...formats.schema import Message
 from ...formats.weights import write_model
@@ -34,7 +33,7 @@ from ..evaluate import evaluate
 from ..scoring import Scoring, Sweep
 from .folder import RunFolder
 from .results import data_keys
-from .training import Start, finish_training
+from .training import Start, Work, finish_training
 
 FINE_TUNED = "finetuned"
 SVM_IMAGES = 10_000  # the most that a head is started from
@@ -114,9 +113,12 @@ class Tuning:
 class Tuner:
     """Trains and measures a run's fine-tuned model, which never ends below its SVM."""
 
-    def __init__(self, run: RunFolder, tuning: Tuning, recipe: Recipe, sharing: Sharing) -> None:
-        self._run, self._tuning, self._recipe, self._sharing = run, tuning, recipe, sharing
-        self._file = run.snapshots(FINE_TUNED) / "start.caffemodel"
+    def __init__(self, work: Work, name: str, tuning: Tuning, recipe: Recipe) -> None:
+        self._work, self._name, self._tuning, self._recipe = work, name, tuning, recipe
+        run = self._run = work.run
+        self._sharing = work.sharing
+        self._file = run.snapshots(FINE_TUNED) / "start.caffemodel"  # for every seed
+        self._worse = "worse" + name.removeprefix(FINE_TUNED)  # the key of its note
         self._train = Records(run.database("train"))
         given = tuning.given
         self._identity = identity_of(given.weights_path)
@@ -137,10 +139,12 @@ class Tuner:
         start = Start(
             self._identity, self._svm if self._tuning.starts_from_svm else lambda _: given
         )
-        finish_training(self._run, self._sharing, FINE_TUNED, start, self._unless_worse)
+        finish_training(self._work, self._name, start, self._unless_worse)
 
     def _unless_worse(self, final: Path) -> Path:
-        is_worse = self._tuning.starts_from_svm and self._notes().get("worse") == identity_of(final)
+        is_worse = self._tuning.starts_from_svm and self._notes().get(self._worse) == identity_of(
+            final
+        )
         return self._svm(self._file) if is_worse else final
 
     def falls_back(self) -> bool:
@@ -148,17 +152,17 @@ class Tuner:
         run = self._run
         if not self._tuning.starts_from_svm:
             return False
-        identity = identity_of(run.weights(FINE_TUNED))
+        identity = identity_of(run.weights(self._name))
         if identity == self._identity:
             return False
-        before, after = self._accuracy(), run.record["measured"][FINE_TUNED]["figures"]["top1"]
+        before, after = self._accuracy(), run.record["measured"][self._name]["figures"]["top1"]
         if before is None or after >= before:
             return False
         log.warning(
             f"Fine-tuning ended at {after:.1f}%, below the {before:.1f}% of the SVM that it "
             "started from, so the model keeps the SVM. The snapshots have the other weights"
         )
-        self._notes()["worse"] = identity
+        self._notes()[self._worse] = identity
         run.save()
         self.train()
         return True
@@ -179,7 +183,7 @@ class Tuner:
         notes, engine = self._notes(), self._sharing.scoring
         if "top1" not in notes:
             self._provide_svm(self._file)
-            files = ModelFiles(self._file, self._run.deploy(FINE_TUNED))
+            files = ModelFiles(self._file, self._run.deploy(self._name))
             try:
                 model = read_model(files, read_provenance(self._file), Stated(), engine.observe)
             except InputError:

@@ -5,11 +5,11 @@ from math import prod
 from ...formats.schema import Message
 from ..shapes import axis_of, show
 from ..traits import Labels, Traits
-from .record import Given, LayerType, Setup, require
+from .record import Given, LayerType, Setup, require, support
 
 
 def _labels(given: Given, axis: int, ignoring: Message) -> Labels:
-    scores, labels = given.inputs
+    scores, labels = given.inputs[:2]
     axis = axis_of(axis, scores)
     require(
         prod(scores) == scores[axis] * prod(labels),
@@ -20,10 +20,15 @@ def _labels(given: Given, axis: int, ignoring: Message) -> Labels:
 
 def _softmax_loss(given: Given) -> Setup:
     labels = _labels(given, given.spec.softmax_param.axis, given.settings)
+    require(0 <= given.settings.label_smoothing < 1, "label_smoothing must lie in [0, 1)")
+    if len(given.inputs) > 2:
+        are_partners = given.inputs[2] == (prod(given.inputs[1]), 2)
+        support(are_partners, "SoftmaxWithLoss with a third bottom that is not mixup's")
     return Setup([()], Traits(labels=labels))
 
 
 def _against_values(given: Given) -> Setup:
+    support(not given.spec.loss_param.label_smoothing, f"label_smoothing in {given.spec.type}")
     first, second = given.inputs
     require(prod(first) == prod(second), "its bottoms differ in size")
     return Setup([()])
@@ -64,7 +69,7 @@ TYPES = [
         "SoftmaxWithLoss",
         _softmax_loss,
         "loss_param",
-        bottoms=(2, 2),
+        bottoms=(2, 3),
         is_loss=True,
         applies="Softmax",
     ),

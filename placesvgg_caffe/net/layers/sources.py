@@ -1,10 +1,13 @@
 """The layers that a net's blobs start from."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from .record import Given, LayerType, Setup, require
 
+# The top that has, for each image, the label and the share of the one that is mixed into it.
+PARTNERS = "partner"
 _OLD_TRANSFORM = "scale:float@2=1 mean_file:string@3 crop_size:uint32@5 mirror:bool@6"
 
 
@@ -33,10 +36,16 @@ def _batch(given: Given) -> int:
 
 
 def _images_and_labels(given: Given) -> Setup:
-    batch = _batch(given)
-    images = (batch, *given.inputs[0])
-    has_labels = len(given.spec.top) > 1
-    return Setup([images, (batch,)] if has_labels else [images])
+    batch, transform, tops = _batch(given), given.spec.transform_param, len(given.spec.top)
+    require(0 <= transform.jitter <= 1, "jitter must lie in [0, 1]")
+    require(0 <= transform.mixup < inf, "mixup cannot be negative")
+    require(
+        tops > 2 or not transform.mixup,
+        "mixup needs a third top, which SoftmaxWithLoss takes as its third bottom",
+    )
+    # A fork's third top means something else, so ours is known by its field or its name.
+    partners = [(batch, 2)] if transform.HasField("mixup") or PARTNERS in given.spec.top else []
+    return Setup([(batch, *given.inputs[0]), (batch,), *partners][:tops])
 
 
 def _memory(given: Given) -> Setup:

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from ....net.graph import Layer, is_handed_on
+from ..layers.batch_norms import BatchNorm
+from ..layers.normalising import Scale
 from ..layers.weighted import Convolution, InnerProduct
 from ..module import Step
 from . import kernels, winograd
@@ -15,7 +18,7 @@ _WINOGRAD_PIXELS = 2000  # transforming the weights costs as much as convolving 
 
 
 def for_training(steps: Sequence[Step]) -> list[Step]:
-    return _rectifying_in_place([_by_winograd(step) for step in steps])
+    return _rectifying_in_place(_scaling_at_once([_by_winograd(step) for step in steps]))
 
 
 def frozen(steps: Sequence[Step]) -> list[Step]:
@@ -54,6 +57,29 @@ def _rectifying_in_place(given: Sequence[Step]) -> list[Step]:
             steps[index + 1] = Step(layers[index + 1], nn.Sequential(steps[index + 1].module, relu))
         else:
             steps[index] = Step(layers[index], relu)
+    return steps
+
+
+class _ScaledBatchNorm(nn.Module):
+    may_be_overwritten = True
+
+    def __init__(self, norm: BatchNorm, scale: Scale) -> None:
+        super().__init__()
+        self.norm, self.scale = norm, scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.norm.as_in_bvlc(x, self.scale.weight, self.scale.bias)
+
+
+def _scaling_at_once(given: Sequence[Step]) -> list[Step]:
+    """A BatchNorm's own kernel can apply the Scale after it, at no cost."""
+    steps, layers = list(given), [step.layer for step in given]
+    for index, ((layer, norm), (after, scale)) in enumerate(pairwise(given)):
+        if not (isinstance(norm, BatchNorm) and isinstance(scale, Scale) and norm.weight is None):
+            continue
+        if after.traits.channel_map and scale.weight.dim() == 1 and is_handed_on(layers, index):
+            steps[index] = Step(layer, nn.Identity())
+            steps[index + 1] = Step(after, _ScaledBatchNorm(norm, scale))
     return steps
 
 

@@ -8,6 +8,8 @@ from ....net.graph import Layer
 from ....net.layers.batch_norms import SMALLEST_NVCAFFE_EPS, stored_statistics
 from .base import LayerModule
 
+Affine = tuple[Tensor | None, Tensor | None]  # each channel's factor and shift
+
 
 class _Normalising(LayerModule):
     weight: Tensor | None
@@ -16,20 +18,18 @@ class _Normalising(LayerModule):
     variance: Tensor
     eps: float
 
-    def _affine(self) -> tuple[Tensor | None, Tensor | None]:
+    def _affine(self) -> Affine:
         if self.weight is None or self.bias is None:
             return None, None
         return self.weight.ravel(), self.bias.ravel()
 
-    def _by_stored(self, x: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        return functional.batch_norm(
-            x, mean.ravel(), variance.ravel(), *self._affine(), eps=self.eps
-        )
+    def _by_stored(self, x: Tensor, mean: Tensor, variance: Tensor, affine: Affine) -> Tensor:
+        return functional.batch_norm(x, mean.ravel(), variance.ravel(), *affine, eps=self.eps)
 
-    def _by_batch(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _by_batch(self, x: Tensor, affine: Affine) -> tuple[Tensor, Tensor, Tensor]:
         """The output, with the batch's mean and its unbiased variance."""
         mean, variance = (torch.zeros(x.shape[1], device=x.device) for _ in range(2))
-        weight, bias = self._affine()
+        weight, bias = affine
         if x.numel() == x.shape[1]:  # one value per channel, which PyTorch refuses
             y = x * 0 if bias is None else x * 0 + bias.view(x.shape)
             return y, x.detach().ravel().float(), variance
@@ -52,12 +52,16 @@ class BatchNorm(_Normalising):
             self.eps = max(self.eps, SMALLEST_NVCAFFE_EPS)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.weight is not None:
-            return self._as_in_nvcaffe(x)
+        return self.as_in_bvlc(x) if self.weight is None else self._as_in_nvcaffe(x)
+
+    def as_in_bvlc(
+        self, x: Tensor, factor: Tensor | None = None, shift: Tensor | None = None
+    ) -> Tensor:
         uses_stored = not self.training if self.uses_stored is None else self.uses_stored
         if uses_stored:
-            return self._by_stored(x, *stored_statistics(self.means, self.variances, self.count))
-        y, mean, variance = self._by_batch(x)
+            stored = stored_statistics(self.means, self.variances, self.count)
+            return self._by_stored(x, *stored, (factor, shift))
+        y, mean, variance = self._by_batch(x, (factor, shift))
         self.means.mul_(self.retention).add_(mean)
         self.variances.mul_(self.retention).add_(variance)
         self.count.mul_(self.retention).add_(1)
@@ -65,8 +69,8 @@ class BatchNorm(_Normalising):
 
     def _as_in_nvcaffe(self, x: Tensor) -> Tensor:
         if not self.training:
-            return self._by_stored(x, self.mean, self.variance)
-        y, mean, variance = self._by_batch(x)
+            return self._by_stored(x, self.mean, self.variance, self._affine())
+        y, mean, variance = self._by_batch(x, self._affine())
         share = 1 - self.retention * self.variance.any()  # the first batch counts in full
         self.mean.lerp_(mean, share)
         self.variance.lerp_(variance, share)
@@ -80,8 +84,8 @@ class BN(_Normalising):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.is_frozen or not self.training:
-            return self._by_stored(x, self.mean, self.variance)
-        y, mean, unbiased = self._by_batch(x)
+            return self._by_stored(x, self.mean, self.variance, self._affine())
+        y, mean, unbiased = self._by_batch(x, self._affine())
         biased = unbiased * (1 - x.shape[1] / x.numel())
         self.mean.lerp_(mean[None], 1 - self.retention)
         self.variance.lerp_(biased[None], 1 - self.retention)

@@ -61,10 +61,17 @@ class SoftmaxWithLoss(_AgainstLabels):
     def read(self, layer: Layer) -> None:
         super().read(layer)
         self.normalization = _normalization(layer.settings, default="VALID")
+        self.smoothing = layer.settings.label_smoothing
 
-    def forward(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, scores: Tensor, labels: Tensor, partners: Tensor | None = None) -> Tensor:
         rows, labels, counts = self._rows(scores, labels)
-        costs = -rows.log_softmax(1).gather(1, labels)
+        logs = rows.log_softmax(1)
+        costs = -logs.gather(1, labels)
+        if partners is not None:
+            _, others, count_too = self._rows(scores, partners[:, 0])
+            costs = costs.lerp(-logs.gather(1, others), partners[:, 1:] * count_too)
+        if self.smoothing:
+            costs = costs.lerp(-logs.mean(1, keepdim=True), self.smoothing)
         # Caffe caps a sample's cost, but not its gradient.
         capped = costs.detach().clamp(max=_CEILING) + (costs - costs.detach())
         return _normalised(capped, counts, prod(scores.shape[: self.axis]), self.normalization)

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+# Of the odd quintic that each Newton-Schulz step applies to the singular values (Jordan et al.).
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
+_NEWTON_SCHULZ_STEPS = 5
+
 
 class Many:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
@@ -47,3 +51,17 @@ class Many:
 
     def assign(self, other: "Many") -> None:
         torch._foreach_copy_(self.tensors, other.tensors)
+
+    def orthogonalise(self, rounded: bool) -> None:
+        """They must be matrices of one shape. A tall one is scaled up, so that its rows have a
+        length near 1 too."""
+        x = torch.stack(self.tensors).to(torch.bfloat16 if rounded else torch.float32)
+        _, rows, columns = x.shape
+        x = x.mT if rows > columns else x
+        x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
+        for _ in range(_NEWTON_SCHULZ_STEPS):
+            gram = x @ x.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+            x = torch.baddbmm(x, polynomial, x, beta=_LINEAR)
+        x = x.mT * (rows / columns) ** 0.5 if rows > columns else x
+        self.assign(Many(x.unbind()))

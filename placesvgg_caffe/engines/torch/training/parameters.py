@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ....formats.weights import Weights
 from ....net.graph import Graph, Param
+from ....net.shapes import Shape
 from ....net.solver import SolverFile
 from ..module import Tensors, rounded, tensors_of
 from .fused import Many
@@ -31,13 +32,18 @@ class _Piece(NamedTuple):
     histories: Sequence[Tensor]
 
 
+class _Kind(NamedTuple):
+    lr_mult: float
+    decay_mult: float
+    is_rounded: bool
+    matrix: Shape | None  # if the rule takes them whole
+
+
 @dataclass(frozen=True)
 class _Bundle:
     """Pieces that are updated together."""
 
-    lr_mult: float
-    decay_mult: float
-    is_rounded: bool
+    kind: _Kind
     values: Many
     gradients: Many
     working: Many
@@ -45,9 +51,9 @@ class _Bundle:
     second_history: Many
 
 
-def _bundled(kind: tuple[float, float, bool], pieces: Sequence[_Piece]) -> _Bundle:
+def _bundled(kind: _Kind, pieces: Sequence[_Piece]) -> _Bundle:
     return _Bundle(
-        *kind,
+        kind,
         values=Many([piece.value for piece in pieces]),
         gradients=Many([piece.gradient for piece in pieces]),
         working=Many([piece.working for piece in pieces]),
@@ -61,15 +67,21 @@ def _by_key(graph: Graph, tensors: Tensors) -> dict[str, Tensor]:
     return {param.key: tensor for param, tensor in pairs}
 
 
+def _hidden_weights(graph: Graph) -> set[str]:
+    """The keys of all weight matrices but the last, whose rows must be free to differ in length."""
+    layers = [layer for layer in graph.learned if layer.traits.multiplies]
+    return {layer.params[0].key for layer in layers[:-1]}
+
+
 def _runs(pieces: Sequence[_Piece], most: int) -> Iterator[list[_Piece]]:
     run: list[_Piece] = []
     size = 0
     for piece in pieces:
-        if run and size + len(piece.value) > most:
+        if run and size + piece.value.numel() > most:
             yield run
             run, size = [], 0
         run.append(piece)
-        size += len(piece.value)
+        size += piece.value.numel()
     yield run
 
 
@@ -95,12 +107,15 @@ class Parameters:
         self.statistics = [self._values[param.key] for param in graph.params if param.is_statistic]
 
     def _bundle(self, learning: list[Param], leaves: list[Tensor], most: int) -> list[_Bundle]:
-        alike: dict[tuple[float, float, bool], list[_Piece]] = defaultdict(list)
+        alike: dict[_Kind, list[_Piece]] = defaultdict(list)
+        matrices = _hidden_weights(self._graph) if self._rule.matrix_step else set()
         for param, leaf, gradient in zip(learning, leaves, self.gradients.sums):
             value = self._values[param.key]
             wholes = (value, gradient, leaf.detach(), *(h[param.key] for h in self._histories))
-            kind = (param.lr_mult, param.decay_mult, leaf.dtype != value.dtype)
-            for parts in zip(*(whole.view(-1).split(most) for whole in wholes)):
+            matrix = param.shape if param.key in matrices else None
+            kind = _Kind(param.lr_mult, param.decay_mult, leaf.dtype != value.dtype, matrix)
+            split = [[x.view(len(x), -1)] if matrix else x.view(-1).split(most) for x in wholes]
+            for parts in zip(*split):
                 alike[kind].append(_Piece(parts[0], parts[1], parts[2], parts[3:]))
         return [_bundled(kind, run) for kind in alike for run in _runs(alike[kind], most)]
 
@@ -114,17 +129,18 @@ class Parameters:
             update = Update(
                 solver=spec,
                 number=iteration + 1,
-                rate=rate * bundle.lr_mult,
-                decay_mult=bundle.decay_mult,
+                rate=rate * bundle.kind.lr_mult,
+                decay_mult=bundle.kind.decay_mult,
                 share=share,
                 values=bundle.values,
                 summed=bundle.gradients,
                 history=bundle.history,
                 second_history=bundle.second_history,
+                is_rounded=bundle.kind.is_rounded,
             )
-            step = self._rule.step(update)
-            bundle.values.add(step, times=-1)
-            if bundle.is_rounded:
+            step = (bundle.kind.matrix and self._rule.matrix_step) or self._rule.step
+            bundle.values.add(step(update), times=-1)
+            if bundle.kind.is_rounded:
                 bundle.working.assign(bundle.values)
 
     def _clip(self, bound: float) -> None:

@@ -1,4 +1,4 @@
-"""Caffe's update rules."""
+"""Caffe's update rules, and Muon."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -27,6 +27,7 @@ class Update:
     summed: "Many"  # the gradients, which a rule may overwrite
     history: "Many"
     second_history: "Many"  # empty unless the rule keeps two
+    is_rounded: bool  # whether their layers compute in bfloat16
 
     def setting(self, name: str) -> float:
         return getattr(self.solver, name) if self.solver.HasField(name) else _DEFAULTS[name]
@@ -104,16 +105,35 @@ def _adadelta(update: Update) -> "Many":
     return step
 
 
+def _muon(update: Update) -> "Many":
+    """Nesterov's direction with all its singular values brought near 1. The decay stays apart from
+    it, and the rate is not in the history."""
+    solver, direction = update.solver, update.summed
+    direction.scale(update.share)
+    update.history.scale(solver.momentum)
+    update.history.add(direction)
+    direction.add(update.history, times=solver.momentum)
+    direction.orthogonalise(update.is_rounded)
+    direction.add(update.values, times=solver.muon_weight_decay * update.decay_mult)
+    direction.scale(update.rate * solver.muon_lr_mult)
+    return direction
+
+
 @dataclass(frozen=True)
 class Rule:
     step: Callable[[Update], "Many"]  # brings the history up to date; returns what to subtract
     histories: int = 1  # a solver state has all parameters' first ones, then their second ones
     takes_momentum: bool = True
     fractions: tuple[str, ...] = ()  # the settings that must lie in [0, 1)
+    # In place of `step`, for the weights of all but the last layer. It gets them whole.
+    matrix_step: Callable[[Update], "Many"] | None = None
 
     def problems(self, solver: Message) -> Iterator[str]:
         if solver.momentum and not self.takes_momentum:
             yield "takes no momentum"
+        for name in ("muon_lr_mult", "muon_weight_decay"):
+            if solver.HasField(name) and not self.matrix_step:
+                yield f"takes no {name}"
         for name in self.fractions:
             if not 0 <= getattr(solver, name) < 1:
                 yield f"needs a {name} from 0 to below 1"
@@ -127,4 +147,5 @@ RULES = {
     "RMSPROP": Rule(_rmsprop, takes_momentum=False, fractions=("rms_decay",)),
     "ADAM": Rule(_adam, histories=2, fractions=("momentum", "momentum2")),
     "ADADELTA": Rule(_adadelta, histories=2, fractions=("momentum",)),
+    "MUON": Rule(_nesterov, fractions=("momentum",), matrix_step=_muon),
 }

@@ -28,6 +28,10 @@ class Setting:
     def dtype(self) -> torch.dtype:
         return DTYPES[self.precision]
 
+    @property
+    def description(self) -> str:
+        return f"{self.device.describe(self.dtype)}; processes: {self.group.size}"
+
     def net(self, graph: Graph, tensors: Tensors) -> nn.Module:
         """Nets that are given the same tensors share them, by the names of their layers."""
         steps = lower(graph, tensors)

@@ -5,6 +5,7 @@ from ....formats.log import snapshot_line, solver_log
 from ....formats.solverstate import SolverState, write_state
 from ....formats.weights import Weights, is_finite, write_model
 from ....model.provenance import Provenance
+from ...tasks import Written
 from .ledger import Ledger
 from .parameters import Parameters
 
@@ -17,10 +18,11 @@ class Snapshots:
         seed: int,
         params: Parameters,
         ledger: Ledger,
-        writes: bool,
+        written: Written | None,
     ) -> None:
+        """`written` is None on a rank that does not write."""
         self._solver, self._graph = run.solver, run.train.graph
-        self._record, self._seed, self._writes = record, seed, writes
+        self._record, self._seed, self._written = record, seed, written
         self._params, self._ledger = params, ledger
         self.latest = run.snapshot
         self._latest_iteration = run.first_iteration if run.resumes_in_place else None
@@ -32,8 +34,9 @@ class Snapshots:
         weights = self._params.weights()
         if not all(is_finite(blob) for blobs in weights.values() for blob in blobs):
             raise self._ledger.diverged(iteration, "the weights are not finite")
-        if self._writes:
+        if self._written:
             self._write(weights, iteration, rate_step)
+            self._written(iteration, self._ledger.lookout.last_good)
         self.latest = self._solver.snapshot_path(iteration, "solverstate")
         self._latest_iteration = iteration
         self._ledger.lookout.saved(self.latest)

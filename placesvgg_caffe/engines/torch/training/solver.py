@@ -16,6 +16,7 @@ from ....net.solver import learning_rate
 from ....runtime import progress
 from ....runtime.errors import InputError, Interrupted
 from ....runtime.signals import Effects
+from ...tasks import Written
 from ..devices import memory_advice
 from ..group import RankLost
 from ..inputs import feed
@@ -31,11 +32,12 @@ from .tester import Tester
 from .turns import Turns
 
 
-def solve(run: RunInputs, setting: Setting, effects: Effects, record: Provenance) -> None:
-    where = setting.device.describe(setting.dtype)
-    solver_log.info(f"Training on {where}; processes: {setting.group.size}")
+def solve(
+    run: RunInputs, setting: Setting, effects: Effects, record: Provenance, written: Written
+) -> None:
+    solver_log.info(f"Training on {setting.description}")
     with memory_advice(_smaller_batch(run)), compiling(setting):
-        _Solver(run, setting, record).solve(effects)
+        _Solver(run, setting, record, written).solve(effects)
 
 
 def _smaller_batch(run: RunInputs) -> str:
@@ -50,7 +52,9 @@ def _smaller_batch(run: RunInputs) -> str:
 
 
 class _Solver:
-    def __init__(self, run: RunInputs, setting: Setting, record: Provenance) -> None:
+    def __init__(
+        self, run: RunInputs, setting: Setting, record: Provenance, written: Written
+    ) -> None:
         self._run, self._spec, self._graph = run, run.solver.spec, run.train.graph
         self._group, self._device = setting.group, setting.device
         group = self._group
@@ -71,7 +75,12 @@ class _Solver:
         self._ledger = Ledger(run, group)
         self._tester = Tester(run, setting, self._turns, self._seed, self._params)
         self._snapshots = Snapshots(
-            run, record, self._seed, self._params, self._ledger, writes=group.rank == 0
+            run,
+            record,
+            self._seed,
+            self._params,
+            self._ledger,
+            written if group.rank == 0 else None,
         )
         self._shown_at = (time.perf_counter(), self._iteration)
 
