@@ -34,6 +34,11 @@ def measure(job: Measurement, engine: Engine, size: tuple[int, int] | None = Non
         nets = training_nets_in(files.folder, read_weights(files.weights)) if files.folder else []
         if len(nets) != 1:
             raise InputError(f"{job.model} has no {TRAIN_VAL_FILE}. Use 'placesvgg evaluate'")
+        if read_provenance(files.weights).folded_from:
+            raise InputError(
+                f"{files.weights} is folded, and {nets[0]} has BatchNorm layers. Give its snapshot "
+                "as --weights, or use 'placesvgg evaluate'"
+            )
         base = base_of_data(nets[0], [Path(), *folders_above(nets[0])])
         _measure(replace(job, model=nets[0].absolute(), base=base), engine)
         return

@@ -13,16 +13,17 @@ from .graph import Graph, Layer, is_handed_on
 
 def fold(graph: Graph, weights: Weights) -> tuple[Graph, Weights]:
     """A net with the same outputs and fewer layers. Blobs that do not change are not copied."""
-    layers, folded = [], {}
-    for first, *maps in _runs(graph.layers):
-        if maps:
-            layers.append(_merged(first, maps[-1]))
-            folded[first.name] = _merged_blobs(first, maps, weights)
-        else:
-            layers.append(first)
-            if first.params:
-                folded[first.name] = weights[first.name]
-    return replace(graph, layers=layers), folded
+    folded = {
+        first.name: _merged_blobs(first, maps, weights) if maps else weights[first.name]
+        for first, *maps in _runs(graph.layers)
+        if first.params
+    }
+    return folded_graph(graph), folded
+
+
+def folded_graph(graph: Graph) -> Graph:
+    runs = _runs(graph.layers)
+    return replace(graph, layers=[_merged(x, maps[-1]) if maps else x for x, *maps in runs])
 
 
 def _runs(layers: Sequence[Layer]) -> list[list[Layer]]:

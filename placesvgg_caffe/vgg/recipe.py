@@ -205,14 +205,16 @@ _MODERN_PRESETS = {
     "small": replace(
         PRESETS["small"],
         modern=Modern(
-            solver={"type": "Muon", "muon_lr_mult": 0.4, "muon_weight_decay": 0.05},
+            solver={"type": "Muon", "muon_lr_mult": 0.7, "muon_weight_decay": 0.04},
             filler="dirac",
             light=Regularisation((72, 64), dropout=0),
-            heavy=Regularisation((72, 61, 51, 40), dropout=0.2, jitter=0.3, mixup=0.4),
+            heavy=Regularisation((72, 64, 55, 47), dropout=0.2, jitter=0.2, mixup=0.3),
         ),
         crop_sides=(),
         corners=False,
-        schedule=Schedule(0.1, 4_000, 4_000, 500, 500, 50),
+        batch=128,
+        most_per_pass=128,
+        schedule=Schedule(0.05, 2_400, 2_400, 400, 200, 20),
         identity_schedule=None,
     ),
 }

@@ -16,6 +16,7 @@ from ..net import messages
 from ..net.building import build_graph
 from ..net.graph import Graph, Layer
 from ..net.matching import initialise, match
+from ..net.passes import batch_norm_names
 from ..net.shapes import Shape
 from ..net.text import read_net, render_layers
 from ..net.zeros import lacks_filler
@@ -99,6 +100,13 @@ def _assemble(plan: Transplant, held: Weights) -> tuple[Weights, list[Row]]:
     for names, place in ((held, source), ([layer.name for layer in graph.learned], target)):
         if absent := [name for name in chosen if name not in names]:
             raise InputError(f"{place} has no layer {some(absent)}. It has {some(list(names), 30)}")
+    if normalised := [
+        name for name in chosen if batch_norm_names(name)[0] in held.keys() - graph.types
+    ]:
+        raise InputError(
+            f"{source} has a BatchNorm after {some(normalised)}. Give the folded weights, which a "
+            "run has in models/, and which 'placesvgg import' makes with the deploy file"
+        )
     given = match(graph, {name: held[name] for name in chosen}, str(source)).copied
     new = [layer for layer in graph.learned if layer.name not in given]
     origins = {layer.name: f"fresh ({layer.params[0].filler.type})" for layer in new}

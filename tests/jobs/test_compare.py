@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import RUN_11, edit, picture, results, save_picture
+from helpers import RUN_11, class_folders, edit, picture, results, save_picture
 from scipy import stats
 
 from placesvgg_caffe.jobs.compare.paired import difference
@@ -121,3 +121,15 @@ def test_a_new_layer_is_one_difference():
     longer = {"order of layers": "2", "norm layer": "LRN", "norm alpha": "1"}
     assert differing([plain, longer]) == ["norm layer"]
     assert differing([plain, longer, longer | {"norm alpha": "2"}]) == ["norm layer", "norm alpha"]
+
+
+def test_other_labels_under_the_same_names_are_a_difference(cli):
+    class_folders(Path("split/val"), each=2, seed=1)
+    shutil.copytree("photos", "split/train")
+    cli(*RUN_11, "--data", "split")
+    first, second = (Path("split/train", name, "0.png") for name in ("beach", "city"))
+    pictures = second.read_bytes(), first.read_bytes()
+    for path, content in zip((first, second), pictures):
+        path.write_bytes(content)
+    cli(*RUN_11, "--data", "split", "--out", "noisy")
+    assert list(settings_of(table(cli, "run", "noisy"))) == ["training set"]

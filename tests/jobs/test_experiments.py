@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 import numpy as np
 import pytest
 import torch
-from helpers import RUN, RUN_11, contents, edit, results, snapshot
+from helpers import RUN, RUN_11, contents, edit, evaluation, results, snapshot
 
 from placesvgg_caffe import __version__
 
@@ -146,3 +146,25 @@ def test_curves_go_to_a_table_and_to_tensorboard(cli):
     before = contents("photos")
     assert "is not" in cli("report", "run", "--tensorboard", "photos", status=1)
     assert contents("photos") == before
+
+
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+def test_the_net_that_is_scored_is_the_one_that_was_edited(cli, recipe):
+    command, net = (*RUN_11, "--recipe", recipe), Path("run/models/vgg11/train_val.prototxt")
+    cli(*command, "--prepare")
+    before = contents("run/models")
+    text = net.read_text()
+    net.write_text(text.replace("pool: MAX", "pool: AVE").replace("output: 8\n", "output: 12\n"))
+    cli(*command)
+    snapshots = sorted(Path("run/snapshots").rglob("*.caffemodel"))
+    trained, scored = (
+        evaluation(cli, "--model", model, "--data", "run/data/val_lmdb")["scores"]
+        for model in (snapshots[-1], "run")
+    )
+    assert np.allclose(trained, scored, atol=1e-5)
+    net.write_text(text)
+    cli(*command, "--prepare")
+    assert contents("run/models").items() >= before.items()
+    net.write_text(text.replace("pool: MAX", "pool: AVE"))
+    edit("run/models/vgg11/deploy.prototxt", "VGG-11", "Mine")
+    assert "is not the net that" in cli(*command, "--prepare")

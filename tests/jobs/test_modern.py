@@ -1,5 +1,6 @@
 """The modern recipe, from its files to its folded weights."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from placesvgg_caffe.jobs.run.index import read_run
 pytestmark = pytest.mark.usefixtures("photos")
 
 MODERN = (*RUN, "--recipe", "modern", "--depth", 13, "--precision", "fp32")
-LAST = "run/snapshots/vgg13/vgg13_iter_8"
+LAST = "run/snapshots/vgg13/vgg13_iter_5"
 WEIGHTS = Path("run/models/vgg13/weights.caffemodel")
 
 
@@ -64,7 +65,7 @@ def test_no_caffe_is_given_its_files(cli):
 
 def test_it_resumes_exactly_and_is_folded_again_without_training(cli, updates):
     cli(*MODERN, "--out", "whole")
-    updates.count, updates.stop_at = 0, 3
+    updates.count, updates.stop_at = 0, 2
     cli(*MODERN, status=130)
     cli(*MODERN)
     assert np.array_equal(snapshot(LAST), snapshot(LAST.replace("run", "whole")))
@@ -73,7 +74,7 @@ def test_it_resumes_exactly_and_is_folded_again_without_training(cli, updates):
         damage()
         assert "Folded" in cli(*MODERN) and WEIGHTS.read_bytes() == whole
     shutil.rmtree("run/snapshots")
-    assert "Folded" not in cli(*MODERN) and updates.count == 8
+    assert "Folded" not in cli(*MODERN) and updates.count == 5
 
 
 def test_a_run_goes_from_one_recipe_to_the_other_and_back(cli, updates):
@@ -97,7 +98,7 @@ def test_its_files_train_by_hand_and_the_snapshot_imports_as_a_plain_net(cli):
     flags = ("--preset", "small", "--recipe", "modern", "--depth", 11, "--stretch", 0.001)
     cli("generate", *flags, "--labels", "data/train_lmdb/labels.txt", "--val-db", "data/val_lmdb")
     cli("train", "--solver", "solvers/vgg11.prototxt")
-    model = ("models/vgg11/deploy.prototxt", "--weights", "snapshots/vgg11/vgg11_iter_4.caffemodel")
+    model = ("models/vgg11/deploy.prototxt", "--weights", "snapshots/vgg11/vgg11_iter_2.caffemodel")
     cli("import", *model, "--out", "plain")
     assert len(read_weights("plain/weights.caffemodel")) == 11
     data = ("--data", "data/val_lmdb")
@@ -115,3 +116,24 @@ def test_only_a_training_of_many_epochs_mixes_its_images(cli, stretch, is_heavy)
 @pytest.mark.parametrize("flags", [("--deepen", "paper"), ("--model", "any")])
 def test_flags_that_it_would_ignore_are_refused(cli, flags):
     assert "does not go with" in cli(*MODERN, *flags, status=1)
+
+
+def test_batch_norm_can_be_edited_out(cli):
+    cli(*MODERN, "--prepare")
+    net = WEIGHTS.with_name("train_val.prototxt")
+    net.write_text(
+        re.sub(r'layer {\n  name: "fc._(bn|scale)".*?\n}\n', "", net.read_text(), flags=re.S)
+    )
+    cli(*MODERN)
+    assert results()["vgg13"]["changes"]["fc6_bn layer"] == "absent"
+    assert np.allclose(
+        scores(cli, "--model", f"{LAST}.caffemodel"), scores(cli, "--model", "run"), atol=1e-5
+    )
+    assert "as --weights" in cli("test", "--model", WEIGHTS.parent, status=1)
+    assert "folded" in cli(
+        "transplant",
+        f"{LAST}.caffemodel",
+        WEIGHTS.with_name("deploy.prototxt"),
+        "new.caffemodel",
+        status=1,
+    )

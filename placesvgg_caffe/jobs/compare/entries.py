@@ -11,26 +11,32 @@ import numpy as np
 from ...formats.dialects import BVLC, FORK
 from ...runtime.errors import InputError
 from ...runtime.files import short_name
+from ...runtime.generated import is_unedited
 from ...runtime.runs import INDEX
+from ...vgg.generate import ModelPaths
 from ...vgg.recipe import PRESETS
-from ..run.folder import RunFolder
+from ..run.folder import FINE_TUNED, RunFolder
 from ..run.index import provenance_in, read_run
 from ..run.results import (
     database,
     features_key,
     pooled,
     predictions_of,
+    recipe_label,
     results_by_seed,
     training_of,
 )
 from ..run.roster import Roster, roster_of
-from ..run.settings import Settings, of_start, settings_in
+from ..run.settings import Settings, mark, of_start, settings_in
+
+UNKNOWN = "unknown"  # which differs from nothing
 
 
 @dataclass(frozen=True, eq=False)
 class Entry:
     run: str
     net: str
+    recipe: str
     figures: dict[str, Any]  # as in results.json
     general: Settings  # such as its data, its preset and its engine
     settings: Settings
@@ -41,6 +47,10 @@ class Entry:
     validation_key: str | None
     roster: Roster | None
     hits: np.ndarray | None  # seeds x images: whether the first prediction is right
+
+    @property
+    def has_settings(self) -> bool:
+        return "solver" in self.settings
 
     @property
     def family(self) -> object:
@@ -80,7 +90,11 @@ def read_entries(folders: Sequence[Path]) -> list[Entry]:
 
 def _entry(run: RunFolder, title: str, net: str, models: dict[str, Any]) -> Entry:
     about, training = run.record["about"], training_of(run, net) or _unrecorded(run, net)
-    data = {"data": about.get("data", "?"), "training images": str(about.get("train_images", "?"))}
+    data = {
+        "data": about.get("data", UNKNOWN),
+        "training images": str(about.get("train_images", UNKNOWN)),
+    }
+    figures, keys = pooled(run, models), run.record["measured"][net]["data"]
     seconds = [training_of(run, name).get("seconds") for name in models]
     timed = [value for value in seconds if value is not None]
     transfers = run.record["transfers"].get(features_key(run, net), {})
@@ -89,14 +103,16 @@ def _entry(run: RunFolder, title: str, net: str, models: dict[str, Any]) -> Entr
     return Entry(
         run=title,
         net=net,
-        figures=pooled(run, models),
+        recipe=training.get("label") or recipe_label(figures),
+        figures=figures,
         general=data | training["general"],
-        settings=training["settings"],
+        settings=training["settings"]
+        | {"training set": mark(keys["train"]) if "train" in keys else UNKNOWN},
         is_recorded=bool(training_of(run, net)),
         seconds=float(np.mean(timed)) if timed else None,
         classes=about.get("classes", 0),
         transfer_keys={name: entry.get("data") for name, entry in transfers.items()},
-        validation_key=run.record["measured"][net]["data"].get("val"),
+        validation_key=keys.get("val"),
         roster=_roster(run, predictions[0] or {}),
         hits=np.array(hits) if len(hits) == len(models) else None,
     )
@@ -109,22 +125,28 @@ def _roster(run: RunFolder, predictions: dict[str, np.ndarray]) -> Roster | None
     return roster_of(records) if records else None
 
 
-def _unrecorded(run: RunFolder, net: str) -> dict[str, Settings]:
+def _unrecorded(run: RunFolder, net: str) -> dict[str, Any]:
     """What can still be told of a training from before they were recorded."""
     about, record = run.record["about"], provenance_in(run, run.weights(net))
-    lineage, layers = record.lineage, record.layers()
-    general = {
-        "preset": next(
-            (name for name in PRESETS if about.get("recipe") == f"The {name} preset"), None
-        ),
-        "head": about.get("head"),
-        "engine": about.get("engine"),
-        "precision": lineage and lineage.precision,
-    }
+    lineage, layers, is_vgg = record.lineage, record.layers(), net != FINE_TUNED
+    general = {"engine": about.get("engine"), "precision": lineage and lineage.precision}
+    if is_vgg:
+        titled = (name for name in PRESETS if about.get("recipe") == f"The {name} preset")
+        general["preset"] = next(titled, about.get("preset"))
+    else:
+        general |= {"start": None, "head": about.get("head", "new")}
     dialect = BVLC if layers and not BVLC.rejected(layers) else FORK
-    settings = {}
+    nets, settings = [net], {}
     with suppress(InputError):
         settings = settings_in(run.path, net, dialect)
-        if net.startswith("vgg") and net != "vgg11":
+        if is_vgg and net != "vgg11":
+            nets.append("vgg11")
             settings |= of_start(settings_in(run.path, "vgg11", dialect), "vgg11")
-    return {"general": {k: str(v) for k, v in general.items() if v}, "settings": settings}
+            settings["deepen"] = UNKNOWN
+    files = [run.path / place for name in nets for place in ModelPaths.standard(name).files()]
+    is_edited = not all(is_unedited(path) for path in files if path.is_file())
+    return {
+        "label": ("paper" if is_vgg else "fine-tuning") + (", edited" if is_edited else ""),
+        "general": {key: value or UNKNOWN for key, value in general.items()} | {"encode": UNKNOWN},
+        "settings": settings,
+    }

@@ -6,12 +6,10 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from ...runtime.errors import some
-from ..run.results import recipe_label, with_spread
-from ..run.settings import differing
-from .entries import Entry
+from ..run.results import with_spread
+from ..run.settings import ABSENT, differing
+from .entries import UNKNOWN, Entry
 from .paired import Difference, difference
-
-_ABSENT = "none"
 
 
 class Figure(NamedTuple):
@@ -30,7 +28,7 @@ class Row:
     @property
     def words(self) -> list[str]:
         entry = self.entry
-        return [entry.run, entry.net, recipe_label(entry.figures), *self.settings]
+        return [entry.run, entry.net, entry.recipe, *self.settings]
 
     @property
     def seeds(self) -> int:
@@ -156,18 +154,22 @@ def _settings(entries: Sequence[Entry]) -> dict[str, dict[Entry, str]]:
     this has what was changed in any run, and what differs between runs of one kind."""
     keys = [key for entry in entries for key in entry.figures.get("changes", ())]
     for family in dict.fromkeys(entry.family for entry in entries):
-        keys += differing([x.settings for x in entries if x.family == family and x.settings])
+        keys += differing([x.settings for x in entries if x.family == family and x.has_settings])
     tables = [entry.general | entry.settings for entry in entries]
     alike: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for key in dict.fromkeys([*differing([entry.general for entry in entries]), *keys]):
-        column = tuple(table.get(key, _ABSENT) for table in tables)
-        if len(set(column)) > 1:  # one change in many layers takes one column
+        column = tuple(table.get(key, ABSENT) for table in tables)
+        if len(set(column) - {UNKNOWN}) > 1:  # one change in many layers takes one column
             owner, _, field = key.rpartition(" ")
             alike.setdefault((field, column), []).append(owner)
     return {
-        f"{some(owners, 3)} {field}".strip(" ,"): dict(zip(entries, column))
+        f"{_several(owners)} {field}".strip(" ,"): dict(zip(entries, column))
         for (field, column), owners in alike.items()
     }
+
+
+def _several(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) < 3 else f"{names[0]} (+{len(names) - 1})"
 
 
 def _figures(entries: Sequence[Entry]) -> dict[str, dict[Entry, Figure]]:

@@ -10,7 +10,7 @@ from ...runtime.errors import some
 from .folder import RunFolder
 from .index import provenance_in
 from .request import Request
-from .settings import Settings, differing, of_start, settings_in
+from .settings import ABSENT, Settings, differing, of_start, settings_in
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def method_of(request: Request, net: str, base: Path, usual: Path, dialect: Dial
             table |= of_start(settings_in(folder, start, dialect), start)
             table["deepen"] = recipe.deepen
         tables.append(table)
-    return Method(tables[0], {key: tables[0].get(key, "none") for key in differing(tables)})
+    return Method(tables[0], {key: tables[0].get(key, ABSENT) for key in differing(tables)})
 
 
 def title_of(request: Request, methods: Mapping[str, Method]) -> str:

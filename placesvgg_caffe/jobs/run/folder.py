@@ -10,6 +10,7 @@ from ...vgg.generate import ModelPaths
 FORMAT = 2
 SPLITS = ("train", "val")
 SECTIONS = ("about", "stages", "superseded", "measured", "transfers", "trainings", "format1")
+FINE_TUNED = "finetuned"  # the name of that model
 _SEED = "_seed"
 
 

@@ -52,7 +52,7 @@ def generate(
         fit = unedited and all(
             text_as_written(present[place]) == texts.get(place)
             for place in unedited
-            if place.suffix != ".json"
+            if place.stem != "deploy"  # which follows an edited training net
         )
         before = {"key": _key(texts)} if fit else {}
     if before.get("key") != _key(texts) and "basis" in before and len(unedited) < len(present):
@@ -66,14 +66,17 @@ def generate(
             for path in solvers if old_seed != seed else ():
                 _set_seed(path, seed)
     if before.get("key") != _key(texts):
-        _shelve(run, stage, list(present.values()), before.get("key"))
+        cause = "has other settings now"
+        if len(unedited) < len(present):
+            cause += ", and new files without your edits"
+        _shelve(run, name, list(present.values()), before.get("key"), cause)
         _take_back(run, texts)
     run.stages[stage] = {"key": _key(texts), "basis": basis, "seed": seed}
     run.save()
     for place, text in texts.items():
         path = run.path / place
         if path.is_file() and _is_damaged(path, text):
-            _shelve(run, stage, [path], key=None)
+            _shelve(run, name, [path], None, f"had a damaged {path.name}")
         if not path.exists():
             outputs.write_text(path, text)
 
@@ -84,15 +87,15 @@ def _set_seed(solver: Path, seed: int) -> None:
     outputs.write_text(solver, sealed(text) if is_unedited(solver) else text)
 
 
-def _shelve(run: RunFolder, stage: str, paths: list[Path], key: str | None) -> None:
+def _shelve(run: RunFolder, name: str, paths: list[Path], key: str | None, cause: str) -> None:
     if not paths:
         return
-    shelf = run.new_shelf(stage)
+    shelf = run.new_shelf(f"generate {name}")
     for path in paths:
         outputs.move(path, shelf / path.name)
     if key:
         run.record["superseded"][key] = shelf.name
-    log.info(f"'{stage}' is outdated or damaged; its earlier files are now in {shelf}")
+    log.info(f"{name} {cause}. What was there is now in {shelf}")
 
 
 def _take_back(run: RunFolder, texts: Texts) -> None:

@@ -24,14 +24,15 @@ from ..transfer import TransferSet, open_transfer_set
 from . import format1, nets, seeds
 from .cost import say_cost
 from .data import Data, mean_of, open_data, provide
+from .deploying import follow_training_net
 from .describing import Method, describe_training, method_of, title_of
-from .folder import RunFolder, net_of
+from .folder import FINE_TUNED, RunFolder, net_of
 from .index import claimed_run, provenance_in, read_run
 from .measuring import measure
 from .publishing import publish, publish_with_page
 from .request import Request
 from .training import Start, Work, finish_training
-from .tuning import FINE_TUNED, Tuner, Tuning, predates_heads
+from .tuning import Tuner, Tuning, predates_heads
 
 log = logging.getLogger(__name__)
 
@@ -152,6 +153,7 @@ def _note_data(request: Request, run: RunFolder, data: Data) -> None:
     is_earlier = predates_heads(run) and not request.head
     run.record["about"] = {
         "recipe": "Unchecked files",  # until they have been read
+        "preset": None if request.trained else request.recipe.preset,
         "data": request.data.resolve().name,
         "synthetic": request.synthetic,
         "classes": data.class_count,
@@ -181,6 +183,8 @@ def _generate(
         format1.recognise(run, net, render(seed, **basis), given)
         nets.generate(run, net, render, basis, seed)
         format1.recognise(run, net, render(seed, **basis), given)
+        generated = render(seed, **run.stages[f"generate {net}"]["basis"])
+        follow_training_net(run, net, sharing.dialect, generated[ModelPaths.standard(net).deploy])
         seeds.require_first_seed(run, net, request.seeds, sharing.dialect)
     for net in request.reported:
         run.stages[f"seeds {net}"] = {"names": seeds.names_of(net, request.seeds)}

@@ -15,9 +15,9 @@ from ...runtime.generated import write_generated
 from ...vgg.generate import ModelPaths, model_files, vgg_files
 from ...vgg.recipe import Recipe
 from .data import Data
-from .folder import net_of
+from .folder import FINE_TUNED, net_of
 from .seeds import names_of
-from .tuning import FINE_TUNED, Tuning
+from .tuning import Tuning
 
 _SHALLOWEST = "vgg11"
 

@@ -17,7 +17,7 @@ from ...model.provenance import blob_digest, read_provenance
 from ...net.text import read_net
 from ...runtime.errors import InputError
 from ...runtime.files import digest, fingerprint
-from .folder import SPLITS, RunFolder, net_of
+from .folder import FINE_TUNED, SPLITS, RunFolder, net_of
 
 TITLES = {
     "top1": "Top-1",
@@ -132,7 +132,9 @@ def pooled(run: RunFolder, models: dict[str, Any]) -> dict[str, Any]:
     """One net's figures. Those of several seeds give their mean and their standard deviation."""
     net, first = next(iter(models.items()))
     training = training_of(run, net)
-    entry = first | {"recipe": training.get("recipe", "paper" if "vgg" in net else "fine-tuning")}
+    entry = first | {
+        "recipe": training.get("recipe", "fine-tuning" if net == FINE_TUNED else "paper")
+    }
     if training.get("changes"):
         entry["changes"] = training["changes"]
     if len(models) == 1:

@@ -12,11 +12,13 @@ from ...net.layers import type_of
 from ...net.solver import read_solver
 from ...net.text import read_net
 from ...runtime.files import fingerprint
+from ...runtime.generated import is_unedited
 from ...vgg.generate import ModelPaths
 from ..recording import WITHOUT_EFFECT
 
 Settings = dict[str, str]  # such as base_lr, mirror, and 'drop6 dropout_ratio'
 
+ABSENT = "absent"
 _LAYER, _ORDER = " layer", "order of layers"
 _PLUMBING = ("name", "type", "top", "include", "exclude", "prefetch")
 
@@ -36,12 +38,13 @@ def settings_in(base: Path, net: str, dialect: Dialect) -> Settings:
         else:
             settings[spec.name + _LAYER] = spec.type
             settings |= {f"{spec.name} {key}": value for key, value in fields.items()}
-    settings[_ORDER] = _mark([spec.name for spec in layers])
-    settings["deploy net"] = _mark(schema.as_plain(read_net(base / paths.deploy)))
+    settings[_ORDER] = mark([spec.name for spec in layers])
+    if not is_unedited(base / paths.deploy):
+        settings["edited deploy net"] = mark(schema.as_plain(read_net(base / paths.deploy)))
     return settings
 
 
-def _mark(value: object) -> str:
+def mark(value: object) -> str:
     """Of what is too long for a cell."""
     return f"#{fingerprint(value)[:6]}"
 

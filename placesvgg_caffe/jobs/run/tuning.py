@@ -31,11 +31,10 @@ from ...vgg.recipe import Recipe
 from ...vgg.tuning import with_new_classes, with_svm
 from ..evaluate import evaluate
 from ..scoring import Scoring, Sweep
-from .folder import RunFolder
+from .folder import FINE_TUNED, RunFolder
 from .results import data_keys
 from .training import Start, Work, finish_training
 
-FINE_TUNED = "finetuned"
 SVM_IMAGES = 10_000  # the most that a head is started from
 _TEN_VIEWS_UP_TO = 1000  # images
 

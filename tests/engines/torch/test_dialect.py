@@ -20,7 +20,7 @@ from torch.nn import functional
 
 from placesvgg_caffe.data.run_inputs import open_run
 from placesvgg_caffe.engines.torch.devices import Device
-from placesvgg_caffe.engines.torch.fast import rewrites
+from placesvgg_caffe.engines.torch.fast import narrow, rewrites
 from placesvgg_caffe.engines.torch.inputs import feed
 from placesvgg_caffe.engines.torch.module import Net, lower
 from placesvgg_caffe.engines.torch.training.fused import Many
@@ -119,6 +119,21 @@ def test_batch_norm_with_its_scale_trains_as_the_two_layers(cli, workshop, monke
     monkeypatch.setattr(rewrites, "_scaling_at_once", list)
     cli("train", "--solver", "solver.prototxt", "--precision", "fp32")
     assert np.allclose(snapshot("solver_iter_12"), fused, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float32, 1e-5), (torch.bfloat16, 1e-2)])
+@pytest.mark.parametrize("shape", [(6, 8, 10, 16), (3, 5, 7, 6)])
+def test_few_channels_are_normalised_as_by_pytorch(dtype, bound, shape):
+    torch.manual_seed(0)
+    x = (torch.randn(shape) + torch.arange(shape[3])).to(dtype, memory_format=torch.channels_last)
+    leaves = [t.requires_grad_() for t in (x, torch.randn(shape[1]), torch.randn(shape[1]))]
+    dy = torch.randn(shape) + x.detach() / 10
+    assert narrow.suits(x)
+    ours = narrow.Normalise.apply(*leaves, *narrow.statistics(x), 1e-3)
+    theirs = functional.batch_norm(x.float(), None, None, *leaves[1:], training=True, eps=1e-3)
+    found = ([y, *torch.autograd.grad(y, leaves, dy.to(dtype).to(y.dtype))] for y in (ours, theirs))
+    for got, wanted in zip(*found):
+        assert (got - wanted).norm() < bound * wanted.norm()
 
 
 def test_ranks_and_a_gpu_give_the_weights_of_one_process(cli, workshop, request):

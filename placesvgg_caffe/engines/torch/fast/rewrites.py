@@ -12,7 +12,7 @@ from ..layers.batch_norms import BatchNorm
 from ..layers.normalising import Scale
 from ..layers.weighted import Convolution, InnerProduct
 from ..module import Step
-from . import kernels, winograd
+from . import kernels, narrow, winograd
 
 _WINOGRAD_PIXELS = 2000  # transforming the weights costs as much as convolving some 500
 
@@ -68,7 +68,12 @@ class _ScaledBatchNorm(nn.Module):
         self.norm, self.scale = norm, scale
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm.as_in_bvlc(x, self.scale.weight, self.scale.bias)
+        norm, weight, bias = self.norm, self.scale.weight, self.scale.bias
+        if norm.reads_stored or bias is None or not narrow.suits(x):
+            return norm.as_in_bvlc(x, weight, bias)
+        (mean, variance), count = narrow.statistics(x), x.numel() // x.shape[1]
+        norm.gather(mean, variance * count / (count - 1))
+        return narrow.Normalise.apply(x, weight, bias, mean, variance, norm.eps)
 
 
 def _scaling_at_once(given: Sequence[Step]) -> list[Step]:

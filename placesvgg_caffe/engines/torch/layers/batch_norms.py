@@ -51,21 +51,27 @@ class BatchNorm(_Normalising):
         if self.weight is not None:
             self.eps = max(self.eps, SMALLEST_NVCAFFE_EPS)
 
+    @property
+    def reads_stored(self) -> bool:
+        return not self.training if self.uses_stored is None else self.uses_stored
+
     def forward(self, x: Tensor) -> Tensor:
         return self.as_in_bvlc(x) if self.weight is None else self._as_in_nvcaffe(x)
 
     def as_in_bvlc(
         self, x: Tensor, factor: Tensor | None = None, shift: Tensor | None = None
     ) -> Tensor:
-        uses_stored = not self.training if self.uses_stored is None else self.uses_stored
-        if uses_stored:
+        if self.reads_stored:
             stored = stored_statistics(self.means, self.variances, self.count)
             return self._by_stored(x, *stored, (factor, shift))
         y, mean, variance = self._by_batch(x, (factor, shift))
+        self.gather(mean, variance)
+        return y
+
+    def gather(self, mean: Tensor, variance: Tensor) -> None:
         self.means.mul_(self.retention).add_(mean)
         self.variances.mul_(self.retention).add_(variance)
         self.count.mul_(self.retention).add_(1)
-        return y
 
     def _as_in_nvcaffe(self, x: Tensor) -> Tensor:
         if not self.training:

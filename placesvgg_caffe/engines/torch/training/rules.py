@@ -133,7 +133,7 @@ class Rule:
             yield "takes no momentum"
         for name in ("muon_lr_mult", "muon_weight_decay"):
             if solver.HasField(name) and not self.matrix_step:
-                yield f"takes no {name}"
+                yield f"takes no {name}. Delete that line"
         for name in self.fractions:
             if not 0 <= getattr(solver, name) < 1:
                 yield f"needs a {name} from 0 to below 1"
