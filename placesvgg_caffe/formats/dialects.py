@@ -45,8 +45,8 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_TORCH_FIELDS = """Solver.warmup_iter Solver.muon_lr_mult Solver.muon_weight_decay Transform.jitter
-    Transform.mixup Loss.label_smoothing"""
+_TORCH_FIELDS = """Solver.warmup_iter Solver.muon_lr_mult Solver.muon_weight_decay
+    Solver.statistics_iter Transform.jitter Transform.mixup Loss.label_smoothing"""
 _TORCH_TYPES = _names("MUON DIRAC")
 _OTHER_FORKS_FIELDS = """Pooling.ceil_mode BatchNorm.scale_bias BatchNorm.scale_filler
     BatchNorm.bias_filler BatchNorm.engine Layer.norm_param Layer.shuffle_channel_param"""

@@ -74,7 +74,8 @@ TEXT = {
         snapshot_format:SnapshotFormat=BINARYPROTO random_seed:int64=-1 solver_mode:Mode=GPU
         device_id:int32[] group_id:int32[] type:string=SGD solver_type:Method delta:float
         momentum2:float rms_decay:float weights:string[] debug_info:bool richness:int32
-        layer_wise_reduce:bool warmup_iter:int32 muon_lr_mult:float=1 muon_weight_decay:float""",
+        layer_wise_reduce:bool warmup_iter:int32 muon_lr_mult:float=1 muon_weight_decay:float
+        statistics_iter:int32""",
 }
 
 # Every message above also lists the fields that it does not declare, as the file has them.

@@ -160,8 +160,9 @@ def _problem(spec: Message) -> str | None:
         "base_lr, max_iter, display, snapshot and test_interval cannot be negative": (
             min(counts) >= 0
         ),
-        "warmup_iter, muon_lr_mult and muon_weight_decay cannot be negative": (
-            min(spec.warmup_iter, spec.muon_lr_mult, spec.muon_weight_decay) >= 0
+        "warmup_iter, statistics_iter, muon_lr_mult and muon_weight_decay cannot be negative": (
+            min(spec.warmup_iter, spec.statistics_iter, spec.muon_lr_mult, spec.muon_weight_decay)
+            >= 0
         ),
         "regularization_type must be L1 or L2": spec.regularization_type in ("L1", "L2"),
         "each test net needs one test_iter": (

@@ -10,6 +10,7 @@ from .recipe import Modern, Regularisation
 
 # Caffe's default, 0.999, would still remember weights of thousands of iterations ago.
 _STATISTICS_RETENTION = 0.95
+_STATISTICS_BATCHES = 60  # after which a twentieth of the earlier ones is left
 
 
 def modern_net(
@@ -59,5 +60,6 @@ def modern_solver(plain: Message, modern: Modern) -> Message:
     solver.ClearField("stepsize")
     solver.lr_policy, solver.power = "poly", 1
     solver.warmup_iter = round(modern.warmup * solver.max_iter)
+    solver.statistics_iter = min(_STATISTICS_BATCHES, solver.max_iter // 4)
     solver.MergeFrom(messages.Solver(**modern.solver))
     return solver

@@ -18,6 +18,7 @@ from helpers import (
 )
 from torch.nn import functional
 
+from placesvgg_caffe import read_weights
 from placesvgg_caffe.data.run_inputs import open_run
 from placesvgg_caffe.engines.torch.devices import Device
 from placesvgg_caffe.engines.torch.fast import narrow, rewrites
@@ -29,7 +30,7 @@ from placesvgg_caffe.net import messages
 from placesvgg_caffe.net.fillers import fill
 from placesvgg_caffe.net.solver import learning_rate, read_solver
 
-MUON = 'type: "Muon" warmup_iter: 3 muon_lr_mult: 0.5 muon_weight_decay: 0.1'
+MUON = 'type: "Muon" warmup_iter: 3 statistics_iter: 2 muon_lr_mult: 0.5 muon_weight_decay: 0.1'
 
 
 def add_scaled_batch_norm():
@@ -134,6 +135,21 @@ def test_few_channels_are_normalised_as_by_pytorch(dtype, bound, shape):
     found = ([y, *torch.autograd.grad(y, leaves, dy.to(dtype).to(y.dtype))] for y in (ours, theirs))
     for got, wanted in zip(*found):
         assert (got - wanted).norm() < bound * wanted.norm()
+
+
+def test_the_last_statistics_are_those_of_plain_images(cli, workshop):
+    add_batch_norm()
+    edit(
+        "net.prototxt",
+        'type: "BatchNorm"',
+        'type: "BatchNorm" batch_norm_param { moving_average_fraction: 0 }',
+    )
+    plain = first_batch()["data"]
+    augment("jitter: 0.9 mixup: 1")
+    cli("train", "--solver", write_solver(statistics_iter=1), "--precision", "fp32")
+    weights = read_weights("solver_iter_12.caffemodel")
+    outputs = functional.conv2d(plain, *map(torch.from_numpy, weights["conv1"]), padding=1)
+    assert np.allclose(weights["bn"][1], outputs.var((0, 2, 3)), rtol=1e-4)
 
 
 def test_ranks_and_a_gpu_give_the_weights_of_one_process(cli, workshop, request):

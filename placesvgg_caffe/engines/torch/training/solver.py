@@ -28,6 +28,7 @@ from .parameters import Parameters
 from .requests import Agreed, Requests
 from .setting import Setting, compiling
 from .snapshots import Snapshots
+from .statistics import gather_statistics
 from .tester import Tester
 from .turns import Turns
 
@@ -56,7 +57,7 @@ class _Solver:
         self, run: RunInputs, setting: Setting, record: Provenance, written: Written
     ) -> None:
         self._run, self._spec, self._graph = run, run.solver.spec, run.train.graph
-        self._group, self._device = setting.group, setting.device
+        self._setting, self._group, self._device = setting, setting.group, setting.device
         group = self._group
         replicas = run.solver.replicas(group.size)
         self._turns = Turns(replicas, range(group.rank, replicas, group.size))
@@ -123,6 +124,8 @@ class _Solver:
             while self._iteration < spec.max_iter:
                 asked = self._step(batches)
                 advance(1)
+                if self._iteration == spec.max_iter:
+                    gather_statistics(self._run, self._setting, self._params.working, self._seed)
                 if asked.snapshot or self._is_due(spec.snapshot):
                     self._snapshot()
                 if asked.stop and self._iteration < spec.max_iter:
