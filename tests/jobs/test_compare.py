@@ -45,6 +45,14 @@ def test_it_has_only_the_settings_that_differ_as_they_were_trained(cli):
     assert [(row["Seeds"], row["Against"]) for row in rows] == [("2", ""), ("1", "run")]
 
 
+def test_a_recipe_and_a_stretch_each_take_one_column(cli):
+    cli(*RUN_11)
+    cli(*RUN_11, "--recipe", "modern", "--stretch", 0.001, "--out", "modern")
+    rows = table(cli, "run", "modern")
+    assert settings_of(rows) == {"stretch": ["0.002", "0.001"]}
+    assert [row["Recipe"].partition(",")[0] for row in rows] == ["paper", "modern"]
+
+
 def test_images_are_paired_by_what_they_are_and_others_stand_apart(cli):
     for split in ("train", "val"):
         cli("pack", "photos", f"packed/{split}_lmdb", "--split", split, "--size", 72, "--seed", 1)

@@ -30,6 +30,7 @@ from ..run.roster import Roster, roster_of
 from ..run.settings import Settings, mark, of_start, settings_in
 
 UNKNOWN = "unknown"  # which differs from nothing
+_KIND = ("data", "preset", "start", "head", "stretch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +49,14 @@ class Entry:
     roster: Roster | None
     hits: np.ndarray | None  # seeds x images: whether the first prediction is right
 
-    @property
-    def has_settings(self) -> bool:
-        return "solver" in self.settings
-
-    @property
-    def family(self) -> object:
-        """Within one, settings differ only on purpose."""
-        general = (self.general.get(key) for key in ("data", "preset", "start", "head"))
-        return (self.net, self.figures["recipe"], *general)
+    def is_like(self, other: "Entry") -> bool:
+        """Whether their settings would be the same but for flags and edits."""
+        ours, theirs = (entry.general | entry.settings for entry in (self, other))
+        pairs = [(ours.get(key), theirs.get(key)) for key in _KIND]
+        is_same = all(first == second or UNKNOWN in (first, second) for first, second in pairs)
+        are_known = "solver" in ours and "solver" in theirs
+        same_recipe = self.figures["recipe"] == other.figures["recipe"]
+        return is_same and are_known and same_recipe and self.net == other.net
 
     def has_order_of(self, other: "Entry") -> bool:
         return self.validation_key is not None and self.validation_key == other.validation_key
@@ -148,5 +148,5 @@ def _unrecorded(run: RunFolder, net: str) -> dict[str, Any]:
     return {
         "label": ("paper" if is_vgg else "fine-tuning") + (", edited" if is_edited else ""),
         "general": {key: value or UNKNOWN for key, value in general.items()} | {"encode": UNKNOWN},
-        "settings": settings,
+        "settings": settings | {"stretch": UNKNOWN},
     }

@@ -153,8 +153,9 @@ def _settings(entries: Sequence[Entry]) -> dict[str, dict[Entry, str]]:
     """Recipes and depths differ in hundreds of fields, for which their names stand. Beyond those,
     this has what was changed in any run, and what differs between runs of one kind."""
     keys = [key for entry in entries for key in entry.figures.get("changes", ())]
-    for family in dict.fromkeys(entry.family for entry in entries):
-        keys += differing([x.settings for x in entries if x.family == family and x.has_settings])
+    kinds = (tuple(filter(entry.is_like, entries)) for entry in entries)
+    for kind in dict.fromkeys(kinds):
+        keys += differing([entry.settings for entry in kind])
     tables = [entry.general | entry.settings for entry in entries]
     alike: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for key in dict.fromkeys([*differing([entry.general for entry in entries]), *keys]):

@@ -22,10 +22,10 @@ class Method:
 
 
 def method_of(request: Request, net: str, base: Path, usual: Path, dialect: Dialect) -> Method:
-    """`base` has the files that train, and `usual` the recipe's own."""
+    """`base` has the files that train, and `usual` the recipe's own at the same stretch."""
     tables = []
     for folder, recipe in ((base, request.recipe), (usual, request.usual)):
-        table = settings_in(folder, net, dialect)
+        table = {"stretch": f"{recipe.stretch:g}"} | settings_in(folder, net, dialect)
         if start := request.start_of(net):
             table |= of_start(settings_in(folder, start, dialect), start)
             table["deepen"] = recipe.deepen

@@ -136,7 +136,7 @@ def _run_stages(
         recipe, usual = (replace(x, mean=mean_of(run)) for x in (recipe, usual))
     _note_data(request, run, data)
     _generate(request, run, recipe, data, sharing)
-    with request.drafted(usual, data) as draft:
+    with request.drafted(replace(usual, stretch=recipe.stretch), data) as draft:
         methods = {
             net: method_of(request, net, run.path, draft, sharing.dialect)
             for net in request.reported
