@@ -112,9 +112,11 @@ def random_weights(graph, seed=0, pixels=1.0):
     return weights
 
 
-def picture(seed, height=40, width=40):
+def picture(seed, height=40, width=40, exact=False):
+    """Unless it is `exact`, a few pixels are rounded otherwise on another processor."""
     coarse = np.random.default_rng(seed).integers(0, 256, (5, 5, 3), np.uint8)
-    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    method = cv2.INTER_LINEAR_EXACT if exact else cv2.INTER_CUBIC
+    return cv2.resize(coarse, (width, height), interpolation=method)
 
 
 def save_picture(path, image):

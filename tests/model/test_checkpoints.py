@@ -37,7 +37,7 @@ def test_a_family_agrees_everywhere(cli, family, side):
     write_config(side)
     cli("import", "net.safetensors", "--out", "out")
     model = load_model("out")
-    images = np.stack([picture(seed, side, side) for seed in range(3)])
+    images = np.stack([picture(seed, side, side, exact=True) for seed in range(3)])
     rgb = images[..., ::-1].copy()
     normal = torch.tensor((rgb / 255 - MEAN) / DEVIATION).float().permute(0, 3, 1, 2)
     with torch.no_grad():
