@@ -46,6 +46,7 @@ CALLS = {
     "import": "vgg.pth --labels names.txt",
     "export": MODEL,
     "report": "solver.log",
+    "compare": "run",
 }
 # What those calls read without naming it.
 UNNAMED = ["deploy.json", "val_db/data.mdb", "val_db/pack.json", "photos/val/city/1.png"]
