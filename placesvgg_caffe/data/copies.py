@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..runtime import progress
 from .imageset import ImageSet
@@ -13,6 +13,7 @@ from .records import Records
 Group = list[int]
 
 _SAMPLE = 100
+_READ_AT_ONCE = 32  # records
 
 
 def _size(path: str) -> int:
@@ -84,16 +85,19 @@ def copied_files(train: ImageSet, test: ImageSet) -> list[int]:
 def copied_records(train: Records, test: Records) -> list[int]:
     """The same for databases, which have to be read whole."""
     held_out: dict[int, Group] = defaultdict(list)
-    for index in range(len(test)):
-        held_out[_pixels(test, index)].append(index)
+    for index, pixels in enumerate(_pixels(test)):
+        held_out[pixels].append(index)
     copies = []
     with progress.track("Looking for copies", len(train)) as advance:
-        for index in range(len(train)):
-            copies += held_out.pop(_pixels(train, index), [])
+        for pixels in _pixels(train):
+            copies += held_out.pop(pixels, [])
             advance(1)
     return sorted(copies)
 
 
-def _pixels(records: Records, index: int) -> int:
-    datum = records.database.read(index)[1]
-    return hash(datum.data or tuple(datum.float_data))
+def _pixels(records: Records) -> Iterator[int]:
+    """A hash of each record's."""
+    positions = range(len(records))
+    for start in positions[::_READ_AT_ONCE]:
+        for _, datum in records.database.read_many(positions[start : start + _READ_AT_ONCE]):
+            yield hash(datum.data or tuple(datum.float_data))

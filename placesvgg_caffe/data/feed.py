@@ -94,8 +94,11 @@ class Feed:
         return sizes.pop() if len(sizes) == 1 else None
 
     def _load(self, index: int) -> tuple[np.ndarray, int]:
-        image, label = self.source.load(index, self._channels)
-        return resize(image, self._resize_to) if self._resize_to else image, label
+        return next(self._load_many([index]))
+
+    def _load_many(self, indices: list[int]) -> Iterator[tuple[np.ndarray, int]]:
+        for image, label in self.source.load_many(indices, self._channels):
+            yield resize(image, self._resize_to) if self._resize_to else image, label
 
     def _read_mean(self, base: Path) -> np.ndarray:
         transform = self.spec.transform_param
@@ -132,8 +135,8 @@ class Feed:
         transform = self.spec.transform_param
         draws = np.random.default_rng([seed, 0, number]).random((self.batch_size, 4)).tolist()
         may_vary = transform.crop_size and self.mean.shape[:2] == (1, 1)
-        for position, draw in zip(self.positions(number, seed), draws):
-            image, label = self._load(position)
+        positions = self.positions(number, seed)
+        for position, (image, label), draw in zip(positions, self._load_many(positions), draws):
             fits = image.shape[2] == self.shape[0] if may_vary else image.shape == self.image_shape
             if not fits or image.dtype != self._dtype:
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -62,6 +62,11 @@ class ImageSet:
 
     def load(self, index: int, channels: int | None = 3) -> tuple[np.ndarray, int]:
         return read_image(self.path(index), channels), int(self.labels[index])
+
+    def load_many(
+        self, indices: Sequence[int], channels: int | None = 3
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        return (self.load(index, channels) for index in indices)
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "ImageSet":
         indices = np.asarray(indices, np.int64)

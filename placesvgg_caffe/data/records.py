@@ -1,7 +1,7 @@
 """The images in a database, and what `pack` wrote beside them."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -40,8 +40,13 @@ class Records:
         return self.database.read(index)[0]
 
     def load(self, index: int, channels: int | None = 3) -> tuple[np.ndarray, int]:
-        key, datum = self.database.read(index)
-        return from_datum(datum, f"{key} of {self.origin}", channels), datum.label
+        return next(self.load_many([index], channels))
+
+    def load_many(
+        self, indices: Sequence[int], channels: int | None = 3
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        for key, datum in self.database.read_many(indices):
+            yield from_datum(datum, f"{key} of {self.origin}", channels), datum.label
 
     def summary(self) -> dict[str, Any]:
         """What `pack` recorded, if it still describes the database."""
@@ -93,8 +98,10 @@ class Spread(Records):
     def __len__(self) -> int:
         return len(self._positions)
 
-    def load(self, index: int, channels: int | None = 3) -> tuple[np.ndarray, int]:
-        return super().load(int(self._positions[index]), channels)
+    def load_many(
+        self, indices: Sequence[int], channels: int | None = 3
+    ) -> Iterator[tuple[np.ndarray, int]]:
+        return super().load_many(self._positions[list(indices)].tolist(), channels)
 
 
 @lru_cache(16)

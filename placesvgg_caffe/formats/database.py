@@ -3,9 +3,9 @@
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -70,7 +70,7 @@ class Database:
                 "Copy it again"
             )
         self._record_size = size // self._count
-        self._landmarks, self._previous = [b""], -1
+        self._landmarks, self._next = [b""], 0
         with self._cursor("its last record") as cursor:
             cursor.last()
             last = bytes(cursor.key())
@@ -133,19 +133,39 @@ class Database:
     def read(self, position: int, roughly: bool = False) -> tuple[str, Message]:
         """A record's key and its Datum. `roughly` accepts a record nearby, if that is quicker."""
         with self._lock:
-            last = self._last_number
-            if last is not None and (roughly or last == self._count - 1):
-                start, steps = b"%08d" % (position * last // max(1, self._count - 1)), 0
-            else:
-                start, steps = self._landmark(position), position % _LANDMARK
-            # The system maps far more than a record around one that is read out of order.
-            in_order, self._previous = position == self._previous + 1, position
-            self._bytes_mapped += self._record_size if in_order else 2 * MIB
-            with self._cursor(f"record {position}") as cursor:
-                if not cursor.set_range(start):
-                    raise lmdb.Error("it is missing")
-                key = bytes(next(islice(cursor.iternext(values=False), steps, None)))
-                return os.fsdecode(key), schema.Datum.FromString(cursor.value())
+            return self._run_from(position, 1, roughly)[0]
+
+    def read_many(self, positions: Sequence[int]) -> list[tuple[str, Message]]:
+        """Threads that took turns for each record would spend their time on handing over."""
+        records = []
+        with self._lock:
+            for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
+                neighbours = [position for _, position in run]
+                records += self._run_from(neighbours[0], len(neighbours))
+        return records
+
+    def _run_from(
+        self, position: int, count: int, roughly: bool = False
+    ) -> list[tuple[str, Message]]:
+        last = self._last_number
+        if last is not None and (roughly or last == self._count - 1):
+            start, steps = b"%08d" % (position * last // max(1, self._count - 1)), 0
+        else:
+            start, steps = self._landmark(position), position % _LANDMARK
+        # The system maps far more than a record around one that is read out of order.
+        self._bytes_mapped += count * self._record_size
+        self._bytes_mapped += 0 if position == self._next else 2 * MIB
+        self._next = position + count
+        with self._cursor(f"record {position}") as cursor:
+            if not cursor.set_range(start):
+                raise lmdb.Error("it is missing")
+            keys = islice(cursor.iternext(values=False), steps, steps + count)
+            records = [
+                (os.fsdecode(bytes(key)), schema.Datum.FromString(cursor.value())) for key in keys
+            ]
+            if len(records) < count:
+                raise lmdb.Error("it is missing")
+            return records
 
 
 # The lmdb library refuses to open a file twice in one process.
@@ -169,6 +189,25 @@ def open_database(path: Path) -> Database | LevelDatabase:
     return database
 
 
+@contextmanager
+def _flushing(file: Path) -> Iterator[None]:
+    """Keeps the disk busy while a file grows, so that little is left for its last sync."""
+    finished = threading.Event()
+
+    def flush() -> None:
+        with suppress(OSError), file.open("rb") as opened:  # the last sync reports any error
+            while not finished.wait(0.1):
+                os.fsync(opened.fileno())
+
+    thread = threading.Thread(target=flush)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
 def write_records(file: Path, records: Iterable[tuple[bytes, bytes]]) -> None:
     """Write records, which must come in key order, to a new LMDB file."""
     pending = iter(records)
@@ -181,7 +220,7 @@ def write_records(file: Path, records: Iterable[tuple[bytes, bytes]]) -> None:
         "lib_version": 0,
     }
     try:
-        with lmdb.open(str(file), mode=0o666, **options) as env:
+        with lmdb.open(str(file), mode=0o666, **options) as env, _flushing(file):
             for first in pending:
                 # The map grows with the data, so no guess at the final size is needed.
                 env.set_mapsize(file.stat().st_size + 2 * len(first[1]) + 1024 * MIB)

@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
@@ -26,6 +27,10 @@ def files_of(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.suffix in _TABLES)
 
 
+def _versions(path: Path) -> list[object]:
+    return [(file, version(file)) for file in files_of(path)]
+
+
 class LevelDatabase:
     """Records by their position in key order. Safe to share between threads."""
 
@@ -37,7 +42,8 @@ class LevelDatabase:
                 f"{path}, a LevelDB, which needs: pip install 'placesvgg-caffe[leveldb]'"
             ) from None
         self.path, self.files = path, files_of(path)
-        self._versions = [(file, version(file)) for file in self.files]
+        self._folder = path.absolute()
+        self._versions = _versions(self._folder)
         self._failures = (plyvel.Error, DecodeError)
         try:
             self._database = plyvel.DB(self._stand_in(), paranoid_checks=True)
@@ -76,5 +82,9 @@ class LevelDatabase:
                 f"database {self.path} is damaged at record {position}: {error}"
             ) from None
 
+    def read_many(self, positions: Sequence[int]) -> list[tuple[str, Message]]:
+        return list(map(self.read, positions))
+
     def closes_if_changed(self) -> bool:
-        return [(file, version(file)) for file in files_of(self.path)] != self._versions
+        # A new database may have the inode of one that was deleted.
+        return not is_leveldb(self._folder) or _versions(self._folder) != self._versions

@@ -145,6 +145,8 @@ def test_database_round_trip_in_any_order(count, keys, random):
         database.write_records(Path(folder, "data.mdb"), records)
         opened, order = database.open_database(Path(folder)), random.sample(range(count), count)
         assert [opened.read(n)[1].label for n in order] == order
+        runs = [*range(count // 3, count), *order[:5], 0, 0]
+        assert [datum.label for _, datum in opened.read_many(runs)] == runs
         assert exact(image for _, image, _ in iter_lmdb(folder)) == exact(images)
 
 

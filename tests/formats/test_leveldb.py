@@ -82,3 +82,9 @@ def test_without_the_extra_only_caffe_can_read_it(cli, levels, model, monkeypatc
     assert advice in cli("evaluate", *model, "--data", "val_level", status=1)
     assert advice in cli("train", "--solver", levels, status=1)
     assert "Not checked" in cli("check", "--solver", levels, "--dialect", "bvlc")
+
+
+def test_an_open_database_that_was_moved_is_found_in_its_new_place(levels):
+    earlier = open_database(Path("train_level"))
+    Path("train_level").rename("moved")
+    assert open_database(Path("moved")).read(0) == earlier.read(0)

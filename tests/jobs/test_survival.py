@@ -68,14 +68,14 @@ def test_a_closed_terminal_gets_a_snapshot_and_the_training_goes_on(workshop):
 
 
 def test_a_bad_record_in_mid_run_leaves_a_snapshot(cli, workshop, updates, monkeypatch):
-    load = Records.load
+    load = Records.load_many
 
-    def failing(records, index, channels=3):
+    def failing(records, indices, channels=3):
         if updates.count >= 2:
             raise OSError(5, "Input/output error")
-        return load(records, index, channels)
+        return load(records, indices, channels)
 
-    monkeypatch.setattr(Records, "load", failing)
+    monkeypatch.setattr(Records, "load_many", failing)
     assert "Input/output" in cli("train", "--solver", "solver.prototxt", status=1)
     assert Path(f"solver_iter_{updates.count}.solverstate").exists()
 
