@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -26,6 +26,8 @@ def export(scoring: Scoring, out: Path) -> float:
     """Write `out`, and return its largest difference from the engine's probabilities."""
     if out.suffix not in (".onnx", ".pt2", ".safetensors"):
         raise InputError(f"{out} must end in .onnx, .pt2 or .safetensors")
+    if out.exists() and not out.is_file():
+        raise InputError(f"{out} must be a file, because an export is read back to be checked")
     if scoring.engine.options.precision == "bf16":
         raise InputError("exports are float32; leave out --precision bf16")
     model, whole = scoring.model, scoring.model.preparation
@@ -44,24 +46,40 @@ def export(scoring: Scoring, out: Path) -> float:
     with Scoring(replace(model, preparation=of_crops), scoring.engine) as reference:
         wait = reference.scorer(model.scores.blob).start(crops[..., ::-1].copy(), [View(0, 0)])
         expected = model.as_probabilities(wait()[:, 0])
-    if out.suffix == ".safetensors":
-        data, run = _state_dict(model, about)
-    else:
-        from ..engines.torch import export as exporter
-
-        module = exporter.Standalone(
-            model.graph, model.weights, model.scores, of_crops.mean, whole.scale
-        )
-        convert = exporter.to_onnx if out.suffix == ".onnx" else exporter.to_pt2
-        data, run = convert(module, crops[:2], about)
-    difference = float(np.max([np.abs(run(crops[:n]) - expected[:n]).max() for n in (1, 3)]))
-    if not difference <= TOLERANCE:
-        raise InputError(
-            f"the export differs from the model by {difference:.1e}, so it was not written"
-        )
     with writing(out) as file:
-        file.write(data)
+        run = _write(model, about, crops[:2], out.suffix, file)
+        differences = [np.abs(run(crops[:n]) - expected[:n]).max() for n in (1, 3)]
+        difference = float(np.max(differences))
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"the export differs from the model by {difference:.1e}, so it was not written"
+            )
     return difference
+
+
+def _write(
+    model: TrainedModel, about: dict[str, Any], example: np.ndarray, suffix: str, file: BinaryIO
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function that runs what was written."""
+    from ..engines.torch import export as exporter
+
+    if suffix == ".safetensors":
+        data, run = _state_dict(model, about)
+        file.write(data)
+        return run
+    taken = model.preparation.for_crops()
+    write, reopen = {
+        ".onnx": (exporter.write_onnx, exporter.open_onnx),
+        ".pt2": (exporter.write_pt2, exporter.open_pt2),
+    }[suffix]
+    write(
+        exporter.Standalone(model.graph, model.weights, model.scores, taken.mean, taken.scale),
+        example,
+        about,
+        file,
+    )
+    file.flush()
+    return reopen(Path(file.name))
 
 
 def _state_dict(

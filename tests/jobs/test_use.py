@@ -167,7 +167,7 @@ def test_exports_stand_alone(cli, model):
 
 def test_an_export_that_differs_is_not_written(cli, model, monkeypatch):
     monkeypatch.setattr(
-        "placesvgg_caffe.engines.torch.export.to_pt2", lambda *_: (b"", lambda crops: 0)
+        "placesvgg_caffe.engines.torch.export.open_pt2", lambda path: lambda crops: 0
     )
     assert "differs" in cli("export", *model, "--out", "m.pt2", status=1)
     assert not Path("m.pt2").exists()
