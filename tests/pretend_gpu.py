@@ -127,7 +127,7 @@ class PretendGpus(TorchFunctionMode):
         if name in ("to", "cpu", "copy_"):
             return self._copy(function, name, args, kwargs)
         card = self._common_card(name, tensors)
-        if name == "register_hook":
+        if name == "register_post_accumulate_grad_hook":
             args = (args[0], self._hook(args[1], card))
         if name in COLLECTIVES:
             is_nccl = kwargs.get("group") is not None and kwargs["group"] is self.nccl
@@ -169,11 +169,11 @@ class PretendGpus(TorchFunctionMode):
         return result
 
     def _hook(self, hook, card):
-        def marking(gradient):
-            self._marked(gradient, card)
+        def marking(leaf):
+            self._marked(leaf.grad, card)
             self.calls.append("hook")
             with self:
-                return hook(gradient)
+                return hook(leaf)
 
         return marking
 

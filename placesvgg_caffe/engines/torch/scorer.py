@@ -1,7 +1,7 @@
 """The torch engine's scorer: pixels and views in, one blob per view out."""
 
 from collections.abc import Callable, Sequence
-from math import prod
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,11 +13,16 @@ from ...formats.weights import Weights
 from ...net.fold import fold
 from ...net.graph import Graph
 from .devices import Device, memory_advice
-from .fast import rewrites
-from .fast.trunk import Trunk, is_mostly_wide, shareable
-from .module import Net, lower, rounded, tensors_of
+from .fast.frozen import frozen
+from .fast.stages import Stages
+from .fast.streams import Streams
+from .fast.trunk import Trunk, shareable
+from .module import lower, rounded, tensors_of
 
-_CPU_PASS, _GPU_PASS = 1 << 23, 1 << 28  # values in the largest blob of one pass
+_CPU_PASS, _GPU_PASS = 1 << 21, 1 << 28  # values in the largest blob of one pass
+_FEW_CROPS = 4  # below which it takes longer to prepare tiles than they save
+
+_Program = tuple[Trunk | None, Stages]
 
 
 class Preparer:
@@ -53,40 +58,44 @@ class TorchScorer:
         with memory_advice("The weights alone do not fit"):
             self._preparer = Preparer(preparation, device)
             tensors = rounded(graph, tensors_of(graph, weights, device.where), dtype)
-            self._steps = rewrites.frozen(lower(graph, tensors))
+            plain = lower(graph, tensors)
+            self._steps = {many: frozen(plain, by_winograd=many) for many in (False, True)}
         # A GPU convolves whole crops faster than it gathers tiles.
-        self._shareable = 0 if device.is_gpu else shareable(self._steps)
-        self._is_mostly_wide = is_mostly_wide(self._steps[: self._shareable])
-        self._programs: dict[int, tuple[Trunk | None, Net]] = {}
+        self._may_share = not (device.is_gpu or preparation.cuts_first)
+        self._programs: dict[tuple[bool, int], _Program] = {}
+        self._streams = Streams()
+        self._is_fresh = True
 
-    def _program(self, shared: int) -> tuple[Trunk | None, Net]:
-        if shared not in self._programs:
-            trunk = Trunk(self._steps[:shared], self._dtype) if shared else None
-            self._programs[shared] = trunk, Net(self._steps[shared:], keep=[self._blob])
-        return self._programs[shared]
+    def _program(self, images: int, views: Sequence[View]) -> _Program:
+        many = images * len(views) >= _FEW_CROPS
+        shares = len(views) > 1 and self._may_share
+        shared = shareable(self._steps[many], views) if shares else 0
+        if (many, shared) not in self._programs:
+            steps = self._steps[many]
+            trunk = Trunk(steps[:shared], self._dtype) if shared else None
+            given = steps[shared - 1].layer.tops[0] if shared else self._input
+            budget = _GPU_PASS if self._device.is_gpu else _CPU_PASS
+            self._programs[many, shared] = trunk, Stages(steps[shared:], given, self._blob, budget)
+        return self._programs[many, shared]
+
+    def start(self, images: np.ndarray, views: Sequence[View]) -> Callable[[], np.ndarray]:
+        # Someone with one photograph has no use for what would speed up the next.
+        once, self._is_fresh = self._is_fresh and len(images) == 1, False
+        score = partial(self._score, self._program(len(images), views), views, once)
+        with memory_advice("Lower --batch-size"):
+            values = score(images) if self._device.is_gpu else self._streams.map(score, images)
+            return self._device.fetch(values)
 
     @torch.inference_mode()
-    def start(self, images: np.ndarray, views: Sequence[View]) -> Callable[[], np.ndarray]:
-        with memory_advice("Lower --batch-size"):
-            values = self._score(*self._preparer.centred(images, views))
-            return self._device.fetch(values.float().view(len(images), len(views), -1))
-
-    def _score(self, centred: Tensor, views: Sequence[View]) -> Tensor:
-        # Tiles pay only where they share work between views, or allow Winograd's algorithm.
-        shared = self._shareable if len(views) > 1 or self._is_mostly_wide else 0
-        trunk, rest = self._program(shared)
+    def _score(
+        self, program: _Program, views: Sequence[View], once: bool, images: np.ndarray
+    ) -> Tensor:
+        (trunk, rest), (centred, uncut) = program, self._preparer.centred(images, views)
         if trunk:
-            name, inputs = self._steps[shared - 1].layer.tops[0], trunk(centred, views)
+            inputs = trunk(centred, uncut, once)
         else:
-            name, inputs = self._input, self._preparer.crops(centred.to(self._dtype), views)
-        shapes = [shape for layer, _ in self._steps[shared:] for shape in layer.outputs]
-        largest = max((prod(shape[1:]) for shape in shapes), default=1)
-        passes = -(-len(inputs) * largest // (_GPU_PASS if self._device.is_gpu else _CPU_PASS))
-        outputs = []
-        for part in inputs.chunk(passes):
-            blobs, _ = rest({name: part})
-            outputs.append(blobs[self._blob].reshape(len(part), -1))
-        return torch.cat(outputs)
+            inputs = self._preparer.crops(centred.to(self._dtype), uncut)
+        return rest(inputs).float().reshape(len(images), len(views), -1)
 
     def close(self) -> None:
-        pass
+        self._streams.close()

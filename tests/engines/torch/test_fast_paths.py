@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import graph_of, input_layer, layer, random_weights
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from placesvgg_caffe.data.preparation import Preparation
 from placesvgg_caffe.data.views import cut, standard_views
+from placesvgg_caffe.engines.torch import scorer
 from placesvgg_caffe.engines.torch.devices import Device
-from placesvgg_caffe.engines.torch.fast import kernels, rewrites, tiles, winograd
+from placesvgg_caffe.engines.torch.fast import frozen, kernels, rewrites, tiles, trunk, winograd
 from placesvgg_caffe.engines.torch.module import Net, lower, tensors_of
 from placesvgg_caffe.engines.torch.scorer import TorchScorer
 
@@ -35,9 +37,13 @@ def random_net(rng, crop):
                 "kernel_size: 3 pad: 2 dilation: 2",
                 "kernel_size: 3 pad: 2",
                 "kernel_size: 3 pad: 1 stride: 2",
+                "kernel_size: 5 pad: 2 stride_h: 1 stride_w: 2",
                 "kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1 bias_term: false",
             ]
             text += conv(name, below, rng.choice([6, 64]), rng.choice(odd))
+            text += layer("LRN", f"{name}_lrn", name, name, "lrn_param { alpha: 1 }") * int(
+                kind == 5
+            )
         elif kind < 9:
             settings = [
                 "kernel_size: 2 stride: 2",
@@ -65,7 +71,11 @@ def plain(graph, weights, images, views, crop):
 
 def fast(graph, weights, images, views, crop, dtype):
     as_they_are = Preparation(np.zeros((1, 1, 1)), 1, images.shape[1:3], crop, 3)
-    return TorchScorer(graph, weights, as_they_are, "fc", Device(), dtype).start(images, views)()
+    scoring = TorchScorer(graph, weights, as_they_are, "fc", Device(), dtype)
+    first, second = (scoring.start(images, views)() for _ in range(2))
+    scoring.close()
+    assert np.array_equal(first, second)  # a lone first image leaves nothing for the next
+    return first
 
 
 def error(found, expected):
@@ -73,8 +83,9 @@ def error(found, expected):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_shared_views_equal_plain_crops(seed):
+def test_shared_views_equal_plain_crops(monkeypatch, seed):
     rng = np.random.default_rng(seed)
+    monkeypatch.setattr(trunk, "_PASS_VALUES", 1 << 14 + seed % 6)
     crop = tuple(rng.integers(17, 36, 2).tolist())
     size = tuple((crop + rng.choice([0, 1, 3, 4, 8, 16], 2)).tolist())
     graph = graph_of(random_net(rng, crop))
@@ -105,6 +116,17 @@ def test_wide_layers_with_and_without_private_operators(
     images = np.random.default_rng(0).standard_normal((1, 30, 30, 3), np.float32)
     found = fast(graph, weights, images, views, (26, 23), dtype)
     assert error(found, plain(graph, weights, images, views, (26, 23))) < bound
+
+
+@pytest.mark.parametrize("groups", [1, 4])
+def test_one_convolution_takes_inputs_of_many_shapes(groups):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(256 * groups, 64, 1, 1), torch.randn(256 * groups)
+    convolve = kernels.Convolution(weight, bias, groups=groups)
+    for height in (165, 12, 166, 48, 24, 165):
+        x = torch.randn(1, 64 * groups, height, 1).contiguous(memory_format=torch.channels_last)
+        expected = torch.conv2d(x, weight, bias, groups=groups)
+        assert error(convolve(x).numpy(), expected.numpy()) < 1e-6
 
 
 def test_sharing_computes_under_a_third_of_the_first_layer():
@@ -142,3 +164,77 @@ def test_training_steps_give_the_plain_gradients():
         net({"data": x})[0]["fc"].square().sum().backward()
         gradients.append(torch.cat([p.grad.ravel() for p in net.parameters()]).numpy())
     assert error(*gradients) < 1e-3  # a ReLU or a maximum within rounding of a tie may flip
+
+
+def test_a_max_pooling_in_training_lets_its_input_go():
+    text = input_layer(data=(2, 3, 9, 9))
+    text += layer("Pooling", "p", "data", extra="pooling_param { kernel_size: 3 stride: 2 }")
+    (plain_step,) = lower(graph_of(text, "TRAIN"), {})
+    leaf, gradients, is_kept = torch.randn(2, 3, 9, 9, requires_grad=True), [], []
+    for _, module in (plain_step, *rewrites.for_training([plain_step])):
+        x = leaf + 1
+        y, memory = module(x), StorageWeakRef(x.untyped_storage())
+        del x
+        is_kept.append(not memory.expired())
+        gradients += torch.autograd.grad(y.square().sum(), leaf)
+    assert is_kept == [True, False]
+    assert torch.equal(*gradients)
+
+
+def branching_net(rng, crop):
+    """Residual sums whose terms others may still need, groups, LRN, and every small pooling."""
+    text = input_layer(data=(1, 3, *crop)) + conv("n", "data", 128, "kernel_size: 2 stride: 2")
+    below = "n"
+    for index in range(rng.integers(2, 5)):
+        name, kind = f"n{index}", rng.integers(4)
+        if kind == 0:
+            settings = f"kernel_size: {rng.choice([3, 4, 5])} pad: 2 group: {rng.choice([1, 2])}"
+            text += conv(name, below, 128, settings)
+        elif kind == 1:
+            beta = rng.choice([0.75, 0.5])
+            text += layer("LRN", name, below, extra=f"lrn_param {{ alpha: 0.1 beta: {beta} k: 2 }}")
+        elif kind == 2:
+            kernel = rng.integers(2, 4)
+            settings = (
+                f"kernel_size: {kernel} stride: {rng.integers(1, 3)} pad: {rng.integers(kernel)}"
+            )
+            text += layer("Pooling", name, below, extra=f"pooling_param {{ {settings} }}")
+        else:
+            term = below
+            if rng.random() < 0.3:  # the same memory, under another name
+                term = f"{name}_same"
+                text += layer("Dropout", term, below)
+            settings = rng.choice(["kernel_size: 1", "kernel_size: 3 pad: 1"])
+            text += conv(f"{name}_a", below, 64) + conv(
+                f"{name}_b", f"{name}_a", 128, settings, False
+            )
+            text += layer("Eltwise", name, f"{term} {name}_b")
+            text += layer("ReLU", f"{name}_relu", name, name) * rng.integers(2)
+            if rng.random() < 0.4:
+                text += layer("Eltwise", f"{name}_again", f"{name} {below}")
+                name += "_again"
+        below = name
+    return text + layer("InnerProduct", "fc", below, extra="inner_product_param { num_output: 7 }")
+
+
+@pytest.fixture
+def two_threads():
+    torch.set_num_threads(2)
+    yield
+    assert torch.get_num_threads() == 2
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_frozen_stages_on_streams_equal_plain_layers(monkeypatch, two_threads, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(scorer, "_CPU_PASS", 1 << rng.integers(14, 20).item())
+    monkeypatch.setattr(frozen, "_WINOGRAD_PIXELS", 100)
+    if seed % 8 == 0:
+        monkeypatch.setattr(kernels, "_works", lambda: False)
+    crop = tuple(rng.integers(17, 28, 2).tolist())
+    graph, views = graph_of(branching_net(rng, crop)), standard_views(crop, crop, 1)
+    weights = random_weights(graph, seed)
+    images = rng.standard_normal((rng.choice([1, 6, 9]), *crop, 3), np.float32)
+    found = fast(graph, weights, images, views, crop, torch.float32)
+    assert error(found, plain(graph, weights, images, views, crop)) < 1e-5

@@ -12,7 +12,7 @@ from helpers import ROOT, graph_of, in_caffe, input_layer, layer
 from recorded import assert_as_in_caffe
 from stock_layers import SETTINGS, write_case
 
-from placesvgg_caffe.engines.torch.fast import rewrites
+from placesvgg_caffe.engines.torch.fast.frozen import frozen
 from placesvgg_caffe.engines.torch.layers import MODULES
 from placesvgg_caffe.engines.torch.module import Net, lower, tensors_of
 from placesvgg_caffe.net.layers import TYPES
@@ -87,7 +87,8 @@ def test_a_frozen_layer_is_the_plain_one(cases, kind):
     for case in cases[kind][::3]:  # those of the TEST phase
         with torch.no_grad():
             forwards = case._replace(diffs={})
-            found, plain = our_answers(forwards, rewrites.frozen), our_answers(forwards)
+            found = our_answers(forwards, lambda steps: frozen(steps, by_winograd=True))
+            plain = our_answers(forwards)
         np.testing.assert_allclose(found["blob/y"], plain["blob/y"], rtol=1e-4, atol=1e-5)
 
 

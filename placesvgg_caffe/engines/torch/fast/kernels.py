@@ -13,8 +13,6 @@ from torch.nn import functional
 
 Pair = tuple[int, int]
 
-_OPERATORS = ("_convolution_pointwise", "_reorder_convolution_weight", "_linear_pointwise")
-
 
 def has_bfloat16() -> bool:
     """Whether the CPU multiplies bfloat16 natively. Emulating it is slower than float32."""
@@ -28,9 +26,11 @@ def _works() -> bool:
         return False
     ones, geometry = torch.ones(1, 1, 1, 1), ([0, 0], [1, 1], [1, 1], 1)
     try:
-        convolve, reorder, multiply = (getattr(torch.ops.mkldnn, name) for name in _OPERATORS)
-        convolve(ones, reorder(ones, *geometry, [1, 1, 1, 1]), None, *geometry, "relu", [], "")
-        multiply(ones[0, 0], ones[0, 0], None, "relu", [], "")
+        mkldnn = torch.ops.mkldnn
+        weight = mkldnn._reorder_convolution_weight(ones, *geometry, [1, 1, 1, 1])
+        mkldnn._get_mkldnn_serialized_md(weight)
+        mkldnn._convolution_pointwise(ones, weight, None, *geometry, "relu", [], "")
+        mkldnn._linear_pointwise(ones[0, 0], ones[0, 0], None, "relu", [], "")
     except (AttributeError, RuntimeError, TypeError):
         return False
     return True
@@ -58,20 +58,35 @@ class Convolution:
         self._weight = weight if self._onednn else weight.to(memory_format=torch.channels_last)
         self._bias, self._relu = bias, relu
         self._geometry = (pad, stride, dilation, groups)
+        self._layouts: dict[bytes, Tensor] = {}
+        self._by_input: dict[tuple[int, ...], Tensor] = {}
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def _laid_out_for(self, x: Tensor) -> Tensor:
+        """oneDNN chooses a weight's layout by the input's shape and the threads. Given another
+        layout, it converts on every call, which can take ten times as long as the product."""
+        key = (*x.shape, torch.get_num_threads())
+        if key not in self._by_input:
+            plain = self._weight.to_dense()
+            weight = torch.ops.mkldnn._reorder_convolution_weight(plain, *self._geometry, x.shape)
+            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(weight).numpy().tobytes()
+            self._by_input[key] = self._weight = self._layouts.setdefault(layout, weight)
+        return self._by_input[key]
+
+    def __call__(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """`addend` is added before the ReLU, and may be overwritten."""
         x = x.to(self._weight.dtype)
         if not self._onednn:
             pad, stride, dilation, groups = self._geometry
             y = functional.conv2d(x, self._weight, self._bias, stride, pad, dilation, groups)
+            y = y if addend is None else y.add_(addend)
             return y.relu_() if self._relu else y
-        if not self._weight.is_mkldnn:  # the best layout depends on the input's shape
-            self._weight = torch.ops.mkldnn._reorder_convolution_weight(
-                self._weight, *self._geometry, x.shape
-            )
+        operands = (x, self._laid_out_for(x), self._bias, *self._geometry)
         activation = "relu" if self._relu else "none"
-        return torch.ops.mkldnn._convolution_pointwise(
-            x, self._weight, self._bias, *self._geometry, activation, [], ""
+        if addend is None:
+            return torch.ops.mkldnn._convolution_pointwise(*operands, activation, [], "")
+        addend = addend.to(x.dtype).contiguous(memory_format=torch.channels_last)
+        return torch.ops.mkldnn._convolution_pointwise_.binary(
+            addend, *operands, "add", 1.0, "relu" if self._relu else None, [], ""
         )
 
 

@@ -1,40 +1,25 @@
-"""Steps with the same values as the lowered ones, and for training the same gradients."""
+"""Steps with the same values and gradients as the lowered ones."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from ....net.graph import Layer, is_handed_on
 from ..layers.batch_norms import BatchNorm
 from ..layers.normalising import Scale
-from ..layers.weighted import Convolution, InnerProduct
+from ..layers.weighted import Convolution
 from ..module import Step
-from . import kernels, narrow, winograd
+from . import narrow, winograd
 
 _WINOGRAD_PIXELS = 2000  # transforming the weights costs as much as convolving some 500
 
 
 def for_training(steps: Sequence[Step]) -> list[Step]:
-    return _rectifying_in_place(_scaling_at_once([_by_winograd(step) for step in steps]))
-
-
-def frozen(steps: Sequence[Step]) -> list[Step]:
-    """For weights that no longer change. These steps have no backward pass."""
-    layers, fused = [step.layer for step in steps], []
-    is_taken = False
-    for index, (layer, module) in enumerate(steps):
-        if is_taken:
-            is_taken = False
-        elif type(module) in _FROZEN:
-            is_taken = is_handed_on(layers, index) and layers[index + 1].traits.rectifies
-            tops = layers[index + 1].tops if is_taken else layer.tops
-            fused.append(Step(replace(layer, tops=tops), _FROZEN[type(module)](module, is_taken)))
-        else:
-            fused.append(Step(layer, _Halving() if _halves(layer) else module))
-    return _rectifying_in_place(fused)
+    rewritten = [_forgetting_input(_by_winograd(step)) for step in steps]
+    return rectifying_in_place(_scaling_at_once(rewritten))
 
 
 def is_plain_max_pool(layer: Layer) -> bool:
@@ -42,7 +27,7 @@ def is_plain_max_pool(layer: Layer) -> bool:
     return layer.traits.pools == "max" and layer.window is not None and not layer.window.leaves_gaps
 
 
-def _rectifying_in_place(given: Sequence[Step]) -> list[Step]:
+def rectifying_in_place(given: Sequence[Step]) -> list[Step]:
     steps, layers = list(given), [step.layer for step in given]
     for index in range(1, len(steps)):
         may_overwrite = getattr(steps[index - 1].module, "may_be_overwritten", False)
@@ -95,7 +80,7 @@ class _WinogradConvolution(Convolution):
 
 def _by_winograd(step: Step) -> Step:
     layer, module = step
-    if not isinstance(module, Convolution) or not winograd.suits(layer, module.weight):
+    if not isinstance(module, Convolution) or not winograd.suits_training(layer, module.weight):
         return step
     batch, _, height, width = layer.outputs[0]
     if batch * height * width < _WINOGRAD_PIXELS:
@@ -103,44 +88,25 @@ def _by_winograd(step: Step) -> Step:
     return Step(layer, _WinogradConvolution(layer, list(module.parameters())))
 
 
-class FrozenConvolution(nn.Module):
-    def __init__(self, plain: Convolution, relu: bool) -> None:
+class _ForgetfulMaxPool(nn.Module):
+    """The gradient needs only the places of the maxima. PyTorch would keep the input too, which
+    is half of all that a VGG keeps."""
+
+    def __init__(self, plain: nn.Module) -> None:
         super().__init__()
-        self.weight, self.bias, self.relu = plain.weight, plain.bias, relu
-        geometry = (plain.groups, plain.stride, plain.pad, plain.dilation)
-        self._convolve = kernels.Convolution(plain.weight, plain.bias, relu, *geometry)
+        self.plain = plain
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._convolve(x.contiguous(memory_format=torch.channels_last))
+        with saved_tensors_hooks(_without_values, lambda restore: restore()):
+            return self.plain(x)
 
 
-class _FrozenInnerProduct(nn.Module):
-    def __init__(self, plain: InnerProduct, relu: bool) -> None:
-        super().__init__()
-        self.weight, self.bias = plain.matrix().contiguous(), plain.bias
-        self.axis, self.relu = plain.axis, relu
-
-    def forward(self, x: Tensor) -> Tensor:
-        return kernels.linear(x.flatten(self.axis), self.weight, self.bias, self.relu)
+def _without_values(kept: Tensor) -> Callable[[], Tensor]:
+    if not kept.is_floating_point():
+        return lambda: kept
+    return partial(kept.detach().new_empty(0).new_empty_strided, kept.shape, kept.stride())
 
 
-_FROZEN: dict[type, type[nn.Module]] = {
-    Convolution: FrozenConvolution,
-    InnerProduct: _FrozenInnerProduct,
-}
-
-
-def _halves(layer: Layer) -> bool:
-    window = layer.window
-    if layer.traits.pools != "max" or window is None:
-        return False
-    is_even = all(side % 2 == 0 for side in layer.inputs[0][2:])
-    return is_even and (window.kernel, window.stride, window.pad) == ((2, 2), (2, 2), (0, 0))
-
-
-class _Halving(nn.Module):
-    """2 x 2 max pooling. PyTorch's own also records where each maximum was."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows = torch.maximum(x[:, :, ::2], x[:, :, 1::2])
-        return torch.maximum(rows[..., ::2], rows[..., 1::2])
+def _forgetting_input(step: Step) -> Step:
+    is_max_pool = step.layer.traits.pools == "max"
+    return Step(step.layer, _ForgetfulMaxPool(step.module)) if is_max_pool else step

@@ -96,10 +96,12 @@ def shared_tiles(
     return windows, wanted, Layout(down, across, rows, len(used))
 
 
-def dense_tiles(shape: tuple[int, ...], pad: Size, tile: int) -> tuple[np.ndarray, np.ndarray]:
-    """The same for a 3 x 3 convolution of N x H x W whole images, with outputs in reading order."""
-    output = (shape[1] + 2 * pad[0] - 2, shape[2] + 2 * pad[1] - 2)
-    window = Window((3, 3), (1, 1), pad, (1, 1), output)
+def dense_tiles(
+    shape: tuple[int, ...], pad: Size, side: int, tile: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a square kernel on N x H x W whole images, with outputs in reading order."""
+    output = (shape[1] + 2 * pad[0] + 1 - side, shape[2] + 2 * pad[1] + 1 - side)
+    window = Window((side, side), (1, 1), pad, (1, 1), output)
     slots = _slots(shape[0], output, tile)
     tiles = np.arange(slots.max() // tile**2 + 1)
     return _windows(

@@ -1,18 +1,20 @@
-"""A net's first convolutions and poolings, run once for all the views of an image."""
+"""A net's first layers, run once for all the views of an image."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from math import prod
+from functools import partial
+from math import ceil, gcd, lcm, prod
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from ....data.views import Size, View
+from ....data.views import View
 from ..module import Step
 from . import kernels, winograd
-from .rewrites import FrozenConvolution, is_plain_max_pool
+from .frozen import FrozenConvolution, FrozenLRN
+from .rewrites import is_plain_max_pool
 from .tiles import Layout, image_layout, shared_tiles
 
 _DIRECT_TILE = 8
@@ -20,6 +22,7 @@ _PASS_VALUES = 1 << 19  # gathered at once, for each thread
 _GROUP_VALUES = 1 << 22  # in the largest blob of the images that go through together
 
 Rows = Callable[[Tensor], Tensor]
+_Kernel = winograd.Multiply | kernels.Convolution | None  # None for a maximum
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,7 @@ class _Stage:
     def __call__(self, rows: Tensor) -> Tensor:
         out = _with_padding_row(rows, *self.shape)
         for compute, span in self.passes:
-            if self.relu:
-                torch.clamp_min(compute(rows), 0, out=out[span])
-            else:
-                out[span] = compute(rows)
+            winograd.store(compute(rows), out[span], self.relu)
         return out
 
 
@@ -44,13 +44,17 @@ def _with_padding_row(like: Tensor, count: int, channels: int) -> Tensor:
     return rows
 
 
-def shareable(steps: Sequence[Step]) -> int:
-    """How many leading steps form a chain of stride-1 convolutions and max poolings."""
-    for count, (layer, _) in enumerate(steps):
+def shareable(steps: Sequence[Step], views: Sequence[View]) -> int:
+    """How many leading steps form a chain of convolutions, max poolings and LRNs."""
+    apart, stride = gcd(*(offset for view in views for offset in (view.top, view.left))), 1
+    for count, (layer, module) in enumerate(steps):
+        stride *= lcm(*layer.window.stride) if layer.window else 1
         if layer.convolves and layer.window:
-            fits = layer.window.stride == (1, 1) and layer.outputs[0][2] > 1
+            # Views that a stride puts out of step have nothing in common.
+            is_in_step = layer.window.stride == (1, 1) or apart % stride == 0
+            fits = is_in_step and layer.outputs[0][2] > 1 and len(layer.bottoms) == 1
         else:
-            fits = is_plain_max_pool(layer)
+            fits = is_plain_max_pool(layer) or isinstance(module, FrozenLRN)
         is_read_later = any(layer.bottoms[0] in later.bottoms for later, _ in steps[count + 1 :])
         continues = count == 0 or layer.bottoms == steps[count - 1].layer.tops
         if not fits or is_read_later or not continues:
@@ -58,89 +62,90 @@ def shareable(steps: Sequence[Step]) -> int:
     return len(steps)
 
 
-def is_mostly_wide(steps: Sequence[Step]) -> bool:
-    """Whether Winograd's algorithm suits two thirds of the multiplications."""
-    total = suited = 0
-    for layer, module in steps:
-        if isinstance(module, FrozenConvolution):
-            cost = module.weight.numel() * prod(layer.outputs[0][2:])
-            total += cost
-            suited += cost if winograd.suits(layer, module.weight) else 0
-    return 3 * suited > 2 * total
+def _kernel(step: Step, lasts: bool) -> _Kernel:
+    layer, module = step
+    if not (isinstance(module, FrozenConvolution) and layer.window):
+        return None
+    if winograd.suits(layer, module.weight):
+        return module.multiply if lasts else module.new_multiply()
+    stride, dilation = layer.window.stride, layer.window.dilation
+    return kernels.Convolution(
+        module.weight, module.bias, False, layer.groups, stride, dilation=dilation
+    )
 
 
 class Trunk:
     def __init__(self, steps: Sequence[Step], dtype: torch.dtype) -> None:
-        self._layers = [step.layer for step in steps]
-        self._relus = [isinstance(module, FrozenConvolution) and module.relu for _, module in steps]
-        self._dtype = dtype
-        self._kernels = [self._kernel(step) for step in steps]
-        self._plans: dict[object, tuple[list[_Stage], Tensor]] = {}
+        self._steps, self._dtype = steps, dtype
+        self._plans: dict[object, list[Rows]] = {}
 
-    @staticmethod
-    def _kernel(step: Step) -> winograd.Multiply | kernels.Convolution | None:
-        layer, module = step
-        if not isinstance(module, FrozenConvolution) or not layer.window:
-            return None
-        if winograd.suits(layer, module.weight):
-            return winograd.Multiply(module.weight, module.bias)
-        groups, dilation = layer.groups, layer.window.dilation
-        return kernels.Convolution(module.weight, module.bias, groups=groups, dilation=dilation)
-
-    def __call__(self, images: Tensor, views: Sequence[View]) -> Tensor:
-        """N x H x W x C images to the last layer's (N * views) x C x H x W output."""
-        largest = max(prod(layer.outputs[0][1:]) for layer in self._layers)
+    def __call__(self, images: Tensor, views: Sequence[View], once: bool) -> Tensor:
+        """N x H x W x C images to the last layer's (N * views) x C x H x W output. `once` drops
+        each layer's tiles and transformed weights as soon as they have been used."""
+        largest = max(prod(layer.outputs[0][1:]) for layer, _ in self._steps)
         group = max(1, min(16, 4 * _GROUP_VALUES // (largest * min(len(views), 3))))
         outputs = []
         for part in images.split(group):
-            key = (part.shape, tuple(views))
-            if key not in self._plans:
-                self._plans[key] = self._plan(len(part), (part.shape[1], part.shape[2]), views)
-            stages, final = self._plans[key]
+            key, plan = (part.shape, tuple(views)), self._plan(part.shape, views, not once)
+            if not once and key not in self._plans:
+                self._plans[key] = list(plan)
             pixels = part.flatten(0, 2).to(self._dtype)
             rows = _with_padding_row(pixels, *pixels.shape)
             rows[:-1] = pixels
-            for stage in stages:
+            for stage in self._plans.get(key, plan):
                 rows = stage(rows)
-            outputs.append(rows.index_select(0, final.ravel()).view(*final.shape, -1))
+                del stage  # before the next is made
+            outputs.append(rows)
         return torch.cat(outputs).permute(0, 3, 1, 2)
 
-    def _plan(self, images: int, size: Size, views: Sequence[View]) -> tuple[list[_Stage], Tensor]:
-        _, _, height, width = self._layers[0].inputs[0]
-        layout, stages = image_layout(images, size, views, (height, width)), []
-        for layer, kernel, relu in zip(self._layers, self._kernels, self._relus):
-            assert layer.window
-            if isinstance(kernel, winograd.Multiply):
-                tile = winograd.tile_side(self._dtype)
+    def _plan(self, shape: torch.Size, views: Sequence[View], lasts: bool) -> Iterator[Rows]:
+        """A stage for each layer, and a last one that gives each view its own copy of its rows."""
+        _, _, height, width = self._steps[0].layer.inputs[0]
+        layout = image_layout(shape[0], (shape[1], shape[2]), views, (height, width))
+        for step in self._steps:
+            if isinstance(step.module, FrozenLRN):
+                yield _pixel_by_pixel(step.module, layout.count, step.layer.outputs[0][1])
             else:
-                tile = min(_DIRECT_TILE, *layer.window.output) if kernel else 1
-            windows, wanted, after = shared_tiles(layout, layer.window, tile, clamp=not kernel)
-            if isinstance(kernel, winograd.Multiply):
-                most = winograd.tiles_per_pass()
-            else:
-                values = windows.shape[1] * max(layer.inputs[0][1], layer.outputs[0][1])
-                most = max(1, _PASS_VALUES * torch.get_num_threads() // values)
-            side = tile - 1 + layer.window.dilation[1] * (layer.window.kernel[1] - 1) + 1
-            passes = [
-                (self._compute(kernel, part, slots, layout, side), span)
-                for part, slots, span in _split(windows, wanted, tile * tile, most)
-            ]
-            stages.append(_Stage(passes, (after.count, layer.outputs[0][1]), relu))
-            layout = after
-        return stages, torch.from_numpy(layout.rows)
+                stage, layout = self._by_tiles(step, _kernel(step, lasts), layout)
+                yield stage
+                del stage
+        yield partial(functional.embedding, torch.from_numpy(layout.rows))
+
+    def _by_tiles(self, step: Step, kernel: _Kernel, layout: Layout) -> tuple[_Stage, Layout]:
+        layer, window = step.layer, step.layer.window
+        assert window
+        if isinstance(kernel, winograd.Multiply):
+            tile = winograd.tile_side(self._dtype, kernel.side)
+        else:
+            tile = min(_DIRECT_TILE, *window.output) if kernel else 1
+        windows, wanted, after = shared_tiles(layout, window, tile, clamp=not kernel)
+        if isinstance(kernel, winograd.Multiply):
+            most = winograd.tiles_per_pass()
+        else:
+            values = windows.shape[1] * max(layer.inputs[0][1], layer.outputs[0][1])
+            most = max(1, _PASS_VALUES * torch.get_num_threads() // values)
+        side = (tile - 1) * window.stride[1] + window.dilation[1] * (window.kernel[1] - 1) + 1
+        passes = [
+            (self._compute(kernel, part, slots, layout, side), span)
+            for part, slots, span in _split(windows, wanted, tile * tile, most)
+        ]
+        relu = isinstance(step.module, FrozenConvolution) and step.module.relu
+        return _Stage(passes, (after.count, layer.outputs[0][1]), relu), after
 
     def _compute(
         self,
-        kernel: winograd.Multiply | kernels.Convolution | None,
+        kernel: _Kernel,
         windows: np.ndarray,
         wanted: np.ndarray,
         source: Layout,
         side: int,
     ) -> Rows:
         if isinstance(kernel, winograd.Multiply):
-            pair = winograd.matrices(windows, wanted, source.count, self._dtype)
+            pair = winograd.matrices(windows, wanted, source.count, self._dtype, kernel.side)
             spread, collect = (winograd.Sparse(matrix, self._dtype) for matrix in pair)
             return lambda rows: collect(kernel(spread(rows)))
+        if kernel is None:
+            windows = windows[wanted]  # whose tiles are single pixels
         # PADDING wraps round to the row of zeros.
         read = torch.from_numpy(windows.ravel() % (source.count + 1))
         tiles, keep = len(windows), torch.from_numpy(wanted)
@@ -155,11 +160,22 @@ class Trunk:
         return convolve
 
 
+def _pixel_by_pixel(module: FrozenLRN, count: int, channels: int) -> _Stage:
+    def compute(span: slice, rows: Tensor) -> Tensor:
+        return module(rows[span, :, None, None]).flatten(1)
+
+    most = max(1, _PASS_VALUES * torch.get_num_threads() // channels)
+    spans = [slice(start, min(start + most, count)) for start in range(0, count, most)]
+    return _Stage([(partial(compute, span), span) for span in spans], (count, channels), False)
+
+
 def _split(
     windows: np.ndarray, wanted: np.ndarray, area: int, most: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, slice]]:
-    """Even runs of at most `most` tiles, each with its own slots and its span of output rows."""
-    edges = np.linspace(0, len(windows), -(-len(windows) // most) + 1).astype(int)
-    for start, stop in pairwise(edges):
-        span = slice(*np.searchsorted(wanted, [start * area, stop * area]).tolist())
-        yield windows[start:stop], wanted[span] - start * area, span
+    """Runs of at most `most` tiles, each with its own slots and its span of output rows. They are
+    equally long, so that they take their weights in one layout."""
+    length = ceil(len(windows) / ceil(len(windows) / most))
+    for start in range(0, len(windows), length):
+        tiles = np.arange(start, start + length)
+        span = slice(*np.searchsorted(wanted, [start * area, (start + length) * area]).tolist())
+        yield windows.take(tiles, 0, mode="clip"), wanted[span] - start * area, span

@@ -41,17 +41,19 @@ class Gradients:
         """Add the gradient of `loss`, or start from it."""
         self._awaited = set(range(len(self._leaves)))
         self._unsent = deque(self._buckets if last else ())
-        early = self._leaves if self._unsent else []
-        hooks = [leaf.register_hook(partial(self._take, first, n)) for n, leaf in enumerate(early)]
-        found: Sequence[Tensor | None] = [None] * len(self._leaves)
+        hooks = [
+            leaf.register_post_accumulate_grad_hook(partial(self._take, first, index))
+            for index, leaf in enumerate(self._leaves)
+        ]
         if loss.requires_grad:
-            found = torch.autograd.grad(loss, self._leaves, allow_unused=True)
+            loss.backward(inputs=self._leaves)
         for hook in hooks:
             hook.remove()
         for index in sorted(self._awaited):
-            self._take(first, index, found[index])
+            self._take(first, index, self._leaves[index])
 
-    def _take(self, first: bool, index: int, gradient: Tensor | None) -> None:
+    def _take(self, first: bool, index: int, leaf: Tensor) -> None:
+        gradient, leaf.grad = leaf.grad, None  # the layers below can use its memory
         if gradient is None:  # no loss reaches it, but it still decays
             self.sums[index].zero_()
         elif first:
