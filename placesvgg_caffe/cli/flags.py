@@ -144,10 +144,16 @@ def model(args: Args, chosen: "Engine") -> "TrainedModel":
 
 
 def scoring(args: Args) -> "Scoring":
+    from concurrent.futures import ThreadPoolExecutor
+
+    from ..jobs.opening import locate, open_model
     from ..jobs.scoring import Scoring
 
     chosen = engine(args)  # first, because it is quick to refuse
-    return Scoring(model(args, chosen), chosen)
+    files = locate(args.model, args.weights)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(chosen.get_ready)  # a failure comes again where it matters
+        return Scoring(open_model(files, stated(args), chosen.observe), chosen)
 
 
 def sweep(args: Args) -> "Sweep":

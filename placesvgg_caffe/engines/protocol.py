@@ -89,6 +89,10 @@ class Engine(Protocol):
     def share(self, usual: int, wanted: int | None) -> Sharing:
         """`usual` is the recipe's number of devices, and `wanted` the user's."""
 
+    def get_ready(self) -> None:
+        """Do the slow part of making a first scorer. Another thread may read a model meanwhile."""
+        return
+
     def scorer(self, model: TrainedModel, blob: str, slot: int = 0) -> Scorer:
         """`slot` counts the processes on this machine, each of which takes the next GPU."""
 

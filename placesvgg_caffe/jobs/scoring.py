@@ -173,7 +173,7 @@ class Scoring:
         starts = range(ranks.rank * step, count + ranks.rank * step, step * ranks.size)
         parts = (range(start, min(start + step, count)) for start in starts)
         self.scorer(blob)
-        threads = max(1, min(8, cores() // 2))
+        threads = min(8, cores())  # large photographs take longer to decode than to score
         with (
             closing(ahead(load, parts, threads)) as loaded,
             progress.track(label, count) as advance,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ...data.fed_net import FedNet
@@ -123,6 +124,9 @@ class TorchEngine(Engine):
                 raise
             log.warning(f"Using the CPU, because {error}")
             return Device()
+
+    def get_ready(self) -> None:
+        import_module("torch")
 
     def scorer(self, model: TrainedModel, blob: str, slot: int = 0) -> Scorer:
         from .devices import DTYPES
