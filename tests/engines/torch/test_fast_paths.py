@@ -11,6 +11,7 @@ from placesvgg_caffe.data.views import cut, standard_views
 from placesvgg_caffe.engines.torch import scorer
 from placesvgg_caffe.engines.torch.devices import Device
 from placesvgg_caffe.engines.torch.fast import frozen, kernels, rewrites, tiles, trunk, winograd
+from placesvgg_caffe.engines.torch.fast.stages import Stages
 from placesvgg_caffe.engines.torch.module import Net, lower, tensors_of
 from placesvgg_caffe.engines.torch.scorer import TorchScorer
 
@@ -215,6 +216,17 @@ def branching_net(rng, crop):
                 name += "_again"
         below = name
     return text + layer("InnerProduct", "fc", below, extra="inner_product_param { num_output: 7 }")
+
+
+def test_stages_hand_on_a_blob_only_once_it_is_small():
+    text = input_layer(data=(1, 3, 16, 16)) + conv("a", "data", 8)
+    text += layer("Pooling", "p", "a", extra="pooling_param { kernel_size: 2 stride: 2 }")
+    graph = graph_of(text + conv("fc", "p", 8))
+    steps, batches = lower(graph, tensors_of(graph, random_weights(graph), CPU)), {}
+    for each, module in steps:
+        module.register_forward_hook(lambda _, x, y, name=each.name: batches.update({name: len(y)}))
+    Stages(steps, "data", "fc", budget=8 * 16 * 16)(torch.zeros(4, 3, 16, 16))
+    assert [batches[name] for name in ("a", "p", "fc")] == [1, 1, 4]
 
 
 @pytest.fixture

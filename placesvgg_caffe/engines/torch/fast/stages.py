@@ -22,7 +22,8 @@ class Stages:
         for stop in range(1, len(steps) + 1):
             largest = max(sizes[start:stop])
             is_last = stop == len(steps)
-            if not (is_last or 2 * max(sizes[stop:]) <= largest):
+            # The blob that is handed on counts too, because it is kept for all the crops.
+            if not (is_last or 2 * max(sizes[stop - 1 :]) <= largest):
                 continue
             if top := wanted if is_last else _only_link(steps, stop):
                 most = max(1, budget // largest)

@@ -21,7 +21,7 @@ class Streams:
 
     def map(self, score: Callable[[np.ndarray], Tensor], images: np.ndarray) -> Tensor:
         is_even = len(images) % self._count == 0 or len(images) > 4 * self._count
-        if self._count == 1 or not is_even:
+        if self._count == 1 or not is_even or torch.get_num_threads() != self._threads:
             return score(images)
         self._pool = self._pool or self._start()
         return torch.cat(list(self._pool.map(score, np.array_split(images, self._count))))
