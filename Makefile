@@ -30,7 +30,7 @@ help:
 	@echo "make evaluate-vgg16 [DATA=]   ten views on the validation set, or on DATA"
 	@echo "make transfer-vgg16 DATA=     fc6 and an SVM on MIT67, SUN397 or train/ and test/"
 	@echo "make caffe                    install BVLC Caffe for the CPU into .caffe"
-	@echo "make bench [DATA=] [JOBS=]    time each job beside its peers"
+	@echo "make bench [DATA=] [JOBS=]    time each job beside its peers, into docs/performance.md"
 	@echo "Also: PRESET=small ENGINE=caffe GPUS=4 OUT=folder TRANSFER=folder DRY_RUN=1 ARGS='flags'"
 
 install: .venv/installed

@@ -1,48 +1,75 @@
 import argparse
-import os
-import platform
 import tempfile
+import time
 from pathlib import Path
 
-from . import inference, scale, tools, training
+from . import costs, growth, inference, layers, tools, training
 from .bench import Bench
+from .tables import Table
 
-JOBS = {
-    "views": inference.ten_views,
-    "single": inference.single_view,
-    "train": training.train,
-    "feed": training.feed,
-    "pack": tools.pack,
-    "svm": tools.svm,
-    "transplant": tools.transplant,
-    "start": tools.start_up,
-    "scale": scale.growth,
-    "long": scale.long_inputs,
-    "others": scale.other_commands,
-}
-ON_GPU = (training.train_on_gpu, inference.ten_views_on_gpu)
+_BESIDE_PEERS = ("Job", "Ours", "Best peer", "Ratio", "Difference")
+SPEED = Table(
+    "speed",
+    _BESIDE_PEERS,
+    {
+        "score": inference.score,
+        "train": training.train,
+        "feed": training.feed,
+        "pack": tools.pack,
+        "svm": tools.svm,
+        "transplant": tools.transplant,
+    },
+)
+COSTS = Table(
+    "costs",
+    ("Job", "Cost"),
+    {
+        "start": costs.start_up,
+        "commands": costs.commands,
+        "threads": costs.feed_threads,
+        "shared": costs.shared_machine,
+    },
+)
+GROWTH = Table(
+    "growth",
+    ("Job", "Cost", "At ten times the input", "Factor"),
+    {
+        "images": growth.images,
+        "photographs": growth.photographs,
+        "lists": growth.lists,
+        "copies": growth.copies,
+        "transfer": growth.transfer,
+        "runs": growth.runs,
+        "layers": layers.layers,
+        "solvers": layers.solvers,
+    },
+)
+GPU = Table(
+    "gpu", _BESIDE_PEERS, {"gpu-train": training.train_on_gpu, "gpu-score": inference.score_on_gpu}
+)
+TABLES = (SPEED, COSTS, GROWTH, GPU)
 
 
 def main() -> None:
+    known = [name for table in TABLES for name in (table.name, *table.jobs)]
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)} (the default), or gpu")
+    what = f"tables or their jobs: {', '.join(known)}; default: speed costs"
+    parser.add_argument("names", nargs="*", default=[SPEED.name, COSTS.name], help=what)
     parser.add_argument("--data", type=Path, help="class folders of JPEGs; default: drawn scenes")
-    parser.add_argument("--depth", type=int, nargs="+", default=[11, 13, 16, 19])
-    parser.add_argument("--images", type=int, default=100, help="for ten views on the CPU")
-    parser.add_argument("--deploy", type=Path, nargs="+", default=[], help="more nets for single")
-    both = ["fp32", "bf16"]
-    parser.add_argument("--precision", nargs="+", choices=both, default=both, help="of inference")
+    parser.add_argument("--deploy", type=Path, nargs="+", default=[], help="other nets to score")
     args = parser.parse_args()
-    if unknown := set(args.jobs) - {*JOBS, "gpu"}:
+    if unknown := set(args.names) - set(known):
         parser.error(f"unknown jobs: {', '.join(unknown)}")
-    print(f"{platform.platform()}, {os.cpu_count()} cores\n")
-    print("| Job | Ours | Best peer | Ratio | Agreement |\n|---|---|---|---|---|", flush=True)
+    start = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="placesvgg-bench-") as folder:
-        bench = Bench(Path(folder), args)
-        for name in args.jobs or JOBS:
-            bench.use_gpu = name == "gpu"
-            for job in ON_GPU if bench.use_gpu else [JOBS[name]]:
-                job(bench)
+        bench = Bench(Path(folder), args.data, args.deploy)
+        for table in TABLES:
+            bench.use_gpu = table is GPU
+            if table.name in args.names:
+                table.write(table.measure(bench, table.jobs), bench)
+            elif jobs := [name for name in table.jobs if name in args.names]:
+                table.measure(bench, jobs)
+    print(f"\nThis took {(time.monotonic() - start) / 60:.1f} minutes.")
 
 
 main()

@@ -1,7 +1,7 @@
 """`train` beside `caffe train` and a hand-written PyTorch loop, and the feed beside Pillow."""
 
 import re
-import sys
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -11,10 +11,13 @@ from placesvgg_caffe.formats.prototxt import parse, render
 from placesvgg_caffe.net import messages
 from placesvgg_caffe.net.text import read_net
 
-from .bench import CAFFE, ROOT, Bench, agreement, row
+from .bench import CAFFE, ROOT, Bench, Row, agreement, beside
+
+_BATCH = 16
+_BOUNDS = {"fp32": 1e-2, "bf16": 0.3}
 
 
-def _solver(
+def full_size_solver(
     bench: Bench, suffix: str, batch: int, steps: int, exact: bool = False, **more: int
 ) -> str:
     """The committed VGG-16 with another batch and length. `exact` takes out all randomness."""
@@ -46,7 +49,7 @@ def _rate(log: str, batch: int, skip: int = 2) -> float:
 
 def _same_step(bench: Bench, start: tuple[object, ...]) -> dict[str, str]:
     """How far one update of ours lies from Caffe's, in each precision."""
-    solver = _solver(bench, "_bvlc", 16, 1, exact=True, base_lr=1, display=0)
+    solver = full_size_solver(bench, "_bvlc", 4, 1, exact=True, base_lr=1, display=0)
 
     def step() -> np.ndarray:
         before, after = (
@@ -58,58 +61,45 @@ def _same_step(bench: Bench, start: tuple[object, ...]) -> dict[str, str]:
 
     bench.time(CAFFE / "caffe", "train", "--solver", solver, *start)
     theirs, found = step(), {}
-    for precision, bound in (("fp32", 1e-2), ("bf16", 0.3)):
+    for precision in bench.precisions:
         bench.ours("train", "--solver", solver, *start, "--precision", precision)
-        found[precision] = agreement(step(), theirs, bound)
+        found[precision] = agreement(step(), theirs, _BOUNDS[precision])
     return found
 
 
-def train(bench: Bench) -> None:
-    start = tuple(bench.model(16)[2:])
+def train(bench: Bench) -> Iterator[Row]:
+    start = tuple(bench.vgg(16)[2:])
     same = _same_step(bench, start)
-    log = bench.time(
-        CAFFE / "caffe", "train", "--solver", _solver(bench, "_bvlc", 32, 3), *start, tuned=True
-    ).log
-    caffe = _rate(log, 32, skip=1)
-    for precision in ("bf16", "fp32"):
-        log = bench.ours(
-            "train", "--solver", _solver(bench, "", 32, 7), *start, "--precision", precision
-        ).log
-        ours = _rate(log, 32)
-        loop = max(
-            float(bench.peer("train_loop", "vgg16", precision, n, 128 // n).out) for n in (16, 32)
-        )
-        for name, rate in (("`caffe train`", caffe), ("PyTorch loop", loop)):
-            agrees = same[precision] if rate is caffe else ""
-            row(
-                f"`train`, VGG-16, {precision}",
-                f"{ours:.1f} images/s",
-                f"{name} {rate:.1f}",
-                ours / rate,
-                agrees,
-            )
+    solver = full_size_solver(bench, "_bvlc", _BATCH, 2)
+    log = bench.time(CAFFE / "caffe", "train", "--solver", solver, *start, tuned=True).log
+    caffe = _rate(log, _BATCH, skip=1)
+    solver = full_size_solver(bench, "", _BATCH, 2 + bench.sized(2))
+    for precision in bench.precisions:
+        log = bench.ours("train", "--solver", solver, *start, "--precision", precision).log
+        ours = _rate(log, _BATCH)
+        loop = float(bench.peer("train_loop", "vgg16", precision, _BATCH, bench.sized(1)).out)
+        job = f"`train`, VGG-16, {precision}", f"{ours:.2f} images/s"
+        yield beside(*job, f"PyTorch loop {loop:.2f}", ours / loop)
+        yield beside(*job, f"`caffe train` {caffe:.2f}", ours / caffe, same[precision])
 
 
-def train_on_gpu(bench: Bench) -> None:
-    start = bench.model(16)[2:]
+def train_on_gpu(bench: Bench) -> Iterator[Row]:
+    start = bench.vgg(16)[2:]
     stock = float(bench.peer("train_loop", "vgg16", "bf16", 256, 100).out)
     for batch, flags in product((32, 256), ([], ["--compile"])):
-        solver = _solver(bench, "", batch, 141, iter_size=256 // batch, display=20)
+        solver = full_size_solver(bench, "", batch, 141, iter_size=256 // batch, display=20)
         ours = _rate(bench.ours("train", "--solver", solver, *start, "--gpu", 0, *flags).log, 256)
-        job = f"`{' '.join(['train', *flags])}` on a GPU, VGG-16, bf16, batch_size {batch} of 256"
-        row(job, f"{ours:,.0f} images/s", f"PyTorch AMP {stock:,.0f}", ours / stock)
+        job = f"`{' '.join(['train', *flags])}`, VGG-16, bf16, batch_size {batch} of 256"
+        yield beside(job, f"{ours:,.0f} images/s", f"PyTorch AMP {stock:,.0f}", ours / stock)
 
 
-def feed(bench: Bench) -> None:
+def feed(bench: Bench) -> Iterator[Row]:
     theirs, their_mean = map(float, bench.peer("pillow_feed", bench.image_list(3000)).out.split())
     for name, flags in (("raw", ()), ("JPEG", ("--encode", "jpg"))):
-        timing = bench.time(
-            sys.executable, "-m", "benchmarks.our_feed", bench.database(3000, *flags)
-        )
+        timing = bench.script("our_feed", bench.database(3000, *flags))
         ours, our_mean = map(float, timing.out.split())
-        job = f"Training feed from {name} records, one core"
-        row(
-            job,
+        yield beside(
+            f"Training feed from {name} records, one core",
             f"{ours:,.0f} images/s",
             f"Pillow {theirs:,.0f}",
             ours / theirs,

@@ -1,129 +1,113 @@
-"""Scores crops with another runtime.
+"""Another runtime, warm and with nothing but the net to do.
 
-    score prepare|try|run NET BLOB PRECISION VIEWS [RUNTIME BATCH [LIST OUT]]
+    score RUNTIME NET PRECISION PHOTOGRAPH OUT
 
-`prepare` converts the net once, outside any timing. `try` prints images per second when warm.
+It prints its best crops per second, and writes its scores for the photograph's ten views.
+NET.onnx is our own export. PyTorch has a VGG of its own, with the weights in NET.npz.
 """
 
 import os
-import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from queue import SimpleQueue
+from collections.abc import Callable, Iterator
 
 import cv2
 import numpy as np
 
-action, net, blob, precision, views, *rest = sys.argv[1:]
-ONNX = f"{net}_{blob}.onnx"
-MEAN = np.broadcast_to(np.float32([104.93, 113.25, 116.21]), (256, 256, 3)).copy()
-Forward = Callable[[np.ndarray], np.ndarray]
+runtime, net, precision, photograph, out = sys.argv[1:]
+MEAN = np.float32([104.93, 113.25, 116.21])
+BATCHES = (64, 256, 512) if runtime == "PyTorch-AMP" else (1, 8, 32)
+LONGEST_PASS = 9  # seconds, beyond which a larger batch is not tried
+
+# One way to run a batch size: from that many RGB crops to scores, and the batches that it does.
+Way = tuple[Callable[[np.ndarray], np.ndarray], int]
 
 
-def prepare() -> None:
-    import torch
-
-    from .vgg import build
-
-    if not Path(ONNX).exists():
-        module = build(net, blob).to(memory_format=torch.contiguous_format).eval()
-        torch.onnx.export(
-            module, (torch.zeros(2, 3, 224, 224),), ONNX, dynamic_shapes=({0: "n"},), verbose=False
-        )
-
-
-def openvino(crops: int, streams: bool) -> tuple[Forward, int]:
+def openvino() -> tuple[int, Callable[[int], Iterator[Way]]]:
     os.environ["CI"] = "true"  # which turns its telemetry off
     import openvino as ov
 
     core = ov.Core()
-    model = core.read_model(ONNX)
-    model.reshape([crops, 3, 224, 224])
-    hints = {
-        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
-        "PERFORMANCE_HINT": "THROUGHPUT" if streams else "LATENCY",
-    }
-    compiled = core.compile_model(model, "CPU", hints)
+    model = core.read_model(f"{net}.onnx")
+    side = model.input(0).partial_shape[1].get_length()
 
-    count = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-    idle: SimpleQueue = SimpleQueue()  # making requests from several threads can deadlock
-    for _ in range(count):
-        idle.put(compiled.create_infer_request())
+    def way(hint: str) -> Way:
+        hints = {"INFERENCE_PRECISION_HINT": precision.replace("fp", "f"), "PERFORMANCE_HINT": hint}
+        queue = ov.AsyncInferQueue(core.compile_model(model, "CPU", hints))
 
-    def forward(x: np.ndarray) -> np.ndarray:
-        full = x if len(x) == crops else np.resize(x, (crops, *x.shape[1:]))
-        request = idle.get()
-        outputs = request.infer(np.ascontiguousarray(full))[0][: len(x)]
-        idle.put(request)
-        return outputs
+        def forward(crops: np.ndarray) -> np.ndarray:
+            for _ in range(len(queue)):
+                queue.start_async(crops)
+            queue.wait_all()
+            return queue[0].get_output_tensor().data.copy()
 
-    return forward, count
+        return forward, len(queue)
+
+    def ways(batch: int) -> Iterator[Way]:
+        model.reshape([batch, side, side, 3])
+        return map(way, ("THROUGHPUT", "LATENCY"))
+
+    return side, ways
 
 
-def pytorch(variant: str) -> Forward:
+def onnx_runtime() -> tuple[int, Callable[[int], Iterator[Way]]]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(f"{net}.onnx", providers=["CPUExecutionProvider"])
+    way = (lambda crops: session.run(None, {"images": crops})[0], 1)
+    return session.get_inputs()[0].shape[1], lambda _: iter([way])
+
+
+def pytorch() -> tuple[int, Callable[[int], Iterator[Way]]]:
     import torch
 
     from .vgg import build
 
     torch.backends.cudnn.benchmark = True
-    amp = variant == "PyTorch-AMP"
+    amp = runtime == "PyTorch-AMP"
     dtype = torch.bfloat16 if precision == "bf16" and not amp else torch.float32
     device = "cuda" if amp else "cpu"
-    module = build(net, blob).to(device, dtype).eval().requires_grad_(False)
-    if variant == "PyTorch-frozen":
+    module = build(net, "prob").to(device, dtype).eval().requires_grad_(False)
+    if runtime == "PyTorch-frozen":
         module = torch.jit.optimize_for_inference(torch.jit.script(module))
+    mean = torch.from_numpy(MEAN).to(device)
 
-    def forward(x: np.ndarray) -> np.ndarray:
+    def forward(crops: np.ndarray) -> np.ndarray:
+        centred = (torch.from_numpy(crops).to(device).flip(3) - mean).permute(0, 3, 1, 2)
         with torch.no_grad(), torch.autocast(device, torch.bfloat16, enabled=amp):
-            return module(torch.from_numpy(x).to(device, dtype)).float().cpu().numpy()
+            return module(centred.to(dtype)).float().cpu().numpy()
 
-    return forward
-
-
-def open_runtime(name: str, crops: int) -> tuple[Forward, int]:
-    """A function from crops to outputs, and how many threads should call it."""
-    if name.startswith("OpenVINO"):
-        return openvino(crops, name.endswith("streams"))
-    if name == "ONNX-Runtime":
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(ONNX, providers=["CPUExecutionProvider"])
-        return lambda x: session.run(None, {session.get_inputs()[0].name: x})[0], 1
-    return pytorch(name), 4 if name == "PyTorch-AMP" else 1
+    return 224, lambda _: iter([(forward, 1)])
 
 
-def crops_of(images: Iterable[np.ndarray]) -> np.ndarray:
-    places = [(16, 16), (0, 0), (0, 32), (32, 0), (32, 32)][: int(views)]
-    crops = []
-    for image in images:
-        centred = cv2.resize(image, (256, 256)) - MEAN
-        sides = [centred, cv2.flip(centred, 1)] if views == "10" else [centred]
-        crops += [side[y : y + 224, x : x + 224] for side in sides for y, x in places]
-    return np.stack(crops).transpose(0, 3, 1, 2)
+def ten_views(side: int) -> np.ndarray:
+    image, edge = cv2.resize(cv2.imread(photograph), (256, 256))[..., ::-1], 256 - side
+    places = [(edge // 2, edge // 2), (0, 0), (0, edge), (edge, 0), (edge, edge)]
+    crops = np.stack([image[y : y + side, x : x + side] for y, x in places])
+    return np.concatenate([crops, crops[:, :, ::-1]])
+
+
+def quickest_pass(forward: Callable[[np.ndarray], np.ndarray], crops: np.ndarray) -> float:
+    times: list[float] = []
+    while len(times) < 2 or sum(times) < 1.5:
+        start = time.perf_counter()
+        forward(crops)
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def main() -> None:
-    signal.alarm(120 if action == "try" else 0)  # a runtime that hangs ends the benchmark
-    batch = int(rest[1])
-    forward, threads = open_runtime(rest[0], batch * int(views))
-    with ThreadPoolExecutor(threads) as pool:
-        each = pool.map if threads > 1 else map
-        if action == "try":
-            sample = crops_of(np.zeros((batch, 256, 256, 3), np.uint8))
-            for _ in range(2):
-                start = time.perf_counter()
-                list(each(forward, [sample] * threads))
-            print(batch * threads / (time.perf_counter() - start))
-            return
-        paths = [line.rpartition(" ")[0] for line in Path(rest[2]).read_text().splitlines()]
-        batches = [paths[i : i + batch] for i in range(0, len(paths), batch)]
-        outputs = np.concatenate(
-            list(each(lambda part: forward(crops_of(map(cv2.imread, part))), batches))
-        )
-    np.save(rest[3], outputs.reshape(len(paths), int(views), -1).mean(1))
+    side, ways = {"OpenVINO": openvino, "ONNX-Runtime": onnx_runtime}.get(runtime, pytorch)()
+    views, rates = ten_views(side), []
+    for batch in BATCHES:
+        if rates and batch / max(rates) > LONGEST_PASS:
+            break
+        crops = np.resize(views, (batch, side, side, 3))
+        for forward, batches in ways(batch):
+            rates.append(batches * batch / quickest_pass(forward, crops))
+        if batch == BATCHES[0]:
+            np.save(out, [forward(np.resize(view, crops.shape))[0] for view in views])
+    print(max(rates))
 
 
-prepare() if action == "prepare" else main()
+main()

@@ -14,7 +14,7 @@ net = build(name, "fc8").to(device)
 optimizer = torch.optim.SGD(net.parameters(), 1e-6, momentum=0.9, weight_decay=5e-4, fused=True)
 x = (60 * torch.randn(batch, 3, 224, 224)).to(device, memory_format=torch.channels_last)
 y = torch.randint(205, [batch], device=device)
-for count in (2, steps):
+for count in (1, steps):
     start = time.perf_counter()
     for _ in range(count):
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
