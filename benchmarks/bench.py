@@ -28,7 +28,7 @@ from placesvgg_caffe.net.text import read_net
 
 ROOT = Path(__file__).resolve().parent.parent
 CAFFE = ROOT / ".caffe" / "bin"
-PLACESVGG = Path(sys.executable).with_name("placesvgg")
+PLACESVGG = (sys.executable, "-m", "placesvgg_caffe")
 # Peers get what our program sets for itself: a malloc that keeps freed memory, and huge pages.
 _TUNED = {
     "MALLOC_MMAP_MAX_": "0",
@@ -99,7 +99,7 @@ class Bench:
         return min(timings, key=lambda timing: timing.seconds)
 
     def ours(self, *arguments: object, repeats: int = 1) -> Timing:
-        return self.time(PLACESVGG, *arguments, repeats=repeats)
+        return self.time(*PLACESVGG, *arguments, repeats=repeats)
 
     def script(self, name: str, *arguments: object, tuned: bool = False) -> Timing:
         return self.time(sys.executable, "-m", f"benchmarks.{name}", *arguments, tuned=tuned)

@@ -124,8 +124,8 @@ def lists(bench: Bench) -> Iterator[Row]:
         # The last file is missing, so pack checks the whole list and then stops.
         with (path := _long_list(bench, count)).open("a") as file:
             file.write("long/missing.jpg 0\n")
-        command = '"$0" pack "$1" none 2>&1 | grep "1 of the"'
-        return bench.time("/bin/sh", "-c", command, PLACESVGG, path)
+        command = '"$@" 2>&1 | grep "1 of the"'
+        return bench.time("/bin/sh", "-c", command, "sh", *PLACESVGG, "pack", path, "none")
 
     def train(count: int) -> Timing:
         (bench.folder / "long.prototxt").write_text(_TINY_NET % _long_database(bench, count))
