@@ -1,6 +1,6 @@
 """Steps for weights that no longer change. They have the lowered ones' values, and no gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from ....net.graph import Layer, is_handed_on
 from ....net.traits import Mixture
-from ....net.window import Window
+from ....net.window import Pair, Window
 from ..layers.normalising import LRN
 from ..layers.weighted import Convolution, InnerProduct
 from ..module import Step
 from . import kernels, winograd
 from .rewrites import is_plain_max_pool, rectifying_in_place
+from .strides import striding_early
 
 _SUM = Mixture((1.0, 1.0))
 _WINOGRAD_PIXELS = 500  # in one pass, below which reading its larger weights costs too much
@@ -23,9 +24,26 @@ _WINOGRAD_PIXELS = 500  # in one pass, below which reading its larger weights co
 
 def frozen(steps: Sequence[Step], by_winograd: bool) -> list[Step]:
     """The last step's top is the only one that the caller may read."""
-    layers, fused, index = [step.layer for step in steps], [], 0
+    layers, modules, relus = zip(*_fused(steps))
+    result = []
+    for (layer, thinning), module, relu in zip(striding_early(layers), modules, relus):
+        if type(module) is Convolution:
+            module = FrozenConvolution(layer, module, relu, thinning, by_winograd)
+        elif type(module) is InnerProduct:
+            module = _FrozenInnerProduct(module, relu)
+        elif is_plain_max_pool(layer) and layer.window and max(layer.window.kernel) <= 3:
+            module = _SmallMaxPool(layer.window)
+        elif isinstance(module, LRN) and not module.is_within_channel:
+            module = FrozenLRN(module, layer.inputs[0][1])
+        result.append(Step(layer, module))
+    return rectifying_in_place(result)
+
+
+def _fused(steps: Sequence[Step]) -> Iterator[tuple[Layer, nn.Module, bool]]:
+    """Products take in a sum and a ReLU after them. Each step comes with whether it rectifies."""
+    layers, index = [step.layer for step in steps], 0
     while index < len(steps):
-        layer, module = steps[index]
+        (layer, module), relu = steps[index], False
         if type(module) in (Convolution, InnerProduct):
             if addend := _addend(steps, index):
                 index += 1
@@ -33,17 +51,8 @@ def frozen(steps: Sequence[Step], by_winograd: bool) -> list[Step]:
             relu = is_handed_on(layers, index) and layers[index + 1].traits.rectifies
             index += relu
             layer = replace(layer, tops=layers[index].tops)
-            if isinstance(module, Convolution):
-                module = FrozenConvolution(layer, module, relu, by_winograd)
-            elif isinstance(module, InnerProduct):
-                module = _FrozenInnerProduct(module, relu)
-        elif is_plain_max_pool(layer) and layer.window and max(layer.window.kernel) <= 3:
-            module = _SmallMaxPool(layer.window)
-        elif isinstance(module, LRN) and not module.is_within_channel:
-            module = FrozenLRN(module, layer.inputs[0][1])
-        fused.append(Step(layer, module))
+        yield layer, module, relu
         index += 1
-    return rectifying_in_place(fused)
 
 
 def _addend(steps: Sequence[Step], index: int) -> str | None:
@@ -67,11 +76,15 @@ def _addend(steps: Sequence[Step], index: int) -> str | None:
 
 
 class FrozenConvolution(nn.Module):
-    def __init__(self, layer: Layer, plain: Convolution, relu: bool, by_winograd: bool) -> None:
+    def __init__(
+        self, layer: Layer, plain: Convolution, relu: bool, thinning: Pair, by_winograd: bool
+    ) -> None:
+        """`thinning` is the steps in which it takes the pixels of `plain`'s output."""
         super().__init__()
+        assert layer.window
         self.weight, self.bias, self.relu = plain.weight, plain.bias, relu
-        self._pad, self._groups = plain.pad, plain.groups
-        geometry = (plain.groups, plain.stride, plain.pad, plain.dilation)
+        self._pad, self._groups, self._thinning = plain.pad, plain.groups, thinning
+        geometry = (plain.groups, layer.window.stride, plain.pad, plain.dilation)
         self._convolve = kernels.Convolution(plain.weight, plain.bias, relu, *geometry)
         self._suits_winograd = by_winograd and winograd.suits(layer, plain.weight)
 
@@ -85,6 +98,8 @@ class FrozenConvolution(nn.Module):
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
         """`addend` is added before the ReLU, and may be overwritten."""
         x = x.to(self.weight.dtype).contiguous(memory_format=torch.channels_last)
+        if addend is not None:
+            addend = addend[:, :, :: self._thinning[0], :: self._thinning[1]]
         if self._suits_winograd and len(x) * prod(x.shape[2:]) >= _WINOGRAD_PIXELS:
             return winograd.convolve(x, self.multiply, self._pad, self.relu, addend)
         return self._convolve(x, addend)
