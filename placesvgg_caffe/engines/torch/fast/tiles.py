@@ -7,6 +7,8 @@ it is, and an activation is known by its pair of numbers. Views differ only near
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
+from math import prod
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from ....data.views import Size, View
 from ....net.window import Window
 
 PADDING = -1
+_SHEET = 8  # the most images along one side of a sheet
 
 
 @dataclass(frozen=True)
@@ -99,11 +102,31 @@ def shared_tiles(
 def dense_tiles(
     shape: tuple[int, ...], pad: Size, side: int, tile: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for a square kernel on N x H x W whole images, with outputs in reading order."""
-    output = (shape[1] + 2 * pad[0] + 1 - side, shape[2] + 2 * pad[1] + 1 - side)
-    window = Window((side, side), (1, 1), pad, (1, 1), output)
-    slots = _slots(shape[0], output, tile)
-    tiles = np.arange(slots.max() // tile**2 + 1)
-    return _windows(
-        np.arange(np.prod(shape)).reshape(shape), window, tile, tiles, False
-    ), slots.ravel()
+    """The same for a square kernel on N x H x W whole images, with outputs in reading order.
+    Images whose sides are no multiple of the tile's lie side by side on sheets, so that tiles do
+    not hang over each one's edge."""
+    count, size, padding = shape[0], np.array(shape[1:]), np.array(pad)
+    output = size + 2 * padding + 1 - side
+    pitch = np.maximum(size + padding, output)  # neighbours share their padding
+
+    def sheet_output(grid: Size) -> np.ndarray:
+        return (np.array(grid) - 1) * pitch + output
+
+    def tiles_needed(grid: Size) -> int:
+        return count // prod(grid) * int(np.prod(-(-sheet_output(grid) // tile)))
+
+    sides = range(1, _SHEET + 1)
+    grids = product(sides, sides)
+    down, across = min((grid for grid in grids if count % prod(grid) == 0), key=tiles_needed)
+    cells = np.full((count, *pitch), PADDING)
+    cells[:, : size[0], : size[1]] = np.arange(prod(shape)).reshape(shape)
+    sheets = cells.reshape(-1, down, across, *pitch).swapaxes(2, 3)
+    sheets = sheets.reshape(len(sheets), down * pitch[0], across * pitch[1])
+
+    height, width = sheet_output((down, across)).tolist()
+    window = Window((side, side), (1, 1), pad, (1, 1), (height, width))
+    slots = _slots(len(sheets), window.output, tile)
+    windows = _windows(sheets, window, tile, np.arange(slots.max() // tile**2 + 1), False)
+    ys = (pitch[0] * np.arange(down))[:, None, None, None] + np.arange(output[0])[:, None]
+    xs = (pitch[1] * np.arange(across))[:, None, None] + np.arange(output[1])
+    return windows, slots[:, ys, xs].ravel()
