@@ -21,6 +21,9 @@ from ..runtime.errors import InputError
 from ..runtime.launchers import Place
 from ..runtime.parallel import ahead, cores
 
+# The most in one batch. The last, in multiplications, keeps progress and Ctrl-C prompt.
+_BATCH_IMAGES, _BATCH_PIXELS, _BATCH_WORK = 128, 160 * 224**2, 1.3e12
+
 Labelled = tuple[np.ndarray, np.ndarray]  # a row for each of some images, and their labels
 Reduce = Callable[[np.ndarray], np.ndarray]
 
@@ -90,8 +93,14 @@ class Scoring:
 
     def batch_size(self, how: Sweep) -> int:
         """By default, enough images to keep the fully connected layers busy."""
-        pixels = max(how.views, 2) * prod(self.model.preparation.crop)
-        return how.batch_size or max(1, min(128, 80 * 224**2 // pixels))
+        if how.batch_size:
+            return how.batch_size
+        work = sum(layer.work for layer in self.model.graph.layers)
+        by_memory = _BATCH_PIXELS / (how.views * prod(self.model.preparation.crop))
+        by_time = _BATCH_WORK / max(1, max(how.views, 2) * work)
+        images = min(_BATCH_IMAGES, by_memory, by_time)
+        # Threads can share a multiple of four evenly.
+        return 4 * round(images / 4) or max(1, int(images))
 
     def fit(self, image: np.ndarray) -> np.ndarray:
         """An image at the size that views are cut from."""

@@ -49,6 +49,11 @@ class Layer:
         return self.traits.multiplies and self.window is not None
 
     @property
+    def work(self) -> int:
+        """The multiplications for one image."""
+        return self.traits.fan_in * prod(self.outputs[0][1:]) if self.traits.multiplies else 0
+
+    @property
     def groups(self) -> int:
         """Of a layer that convolves."""
         return self.inputs[0][1] // self.params[0].shape[1]

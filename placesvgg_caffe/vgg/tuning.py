@@ -1,20 +1,14 @@
 """A trained deploy net, made ready for fine-tuning on other classes."""
 
 from collections import Counter
-from math import prod
 
 from ..formats.schema import Message
-from ..net.graph import Graph, Layer
+from ..net.graph import Graph
 from ..net.passes import with_new_head, with_svm_head
 from ..net.scores import before_probabilities
 from .nets import PROBABILITIES, set_rate
 
 _LEARNING_SHARE = 1 / 3  # of a net's work, from its top
-
-
-def work_of(layer: Layer) -> int:
-    """The multiplications for one image."""
-    return layer.traits.fan_in * prod(layer.outputs[0][1:]) if layer.traits.multiplies else 0
 
 
 def _shares_weights(spec: Message, net: Message) -> bool:
@@ -42,13 +36,13 @@ def with_new_classes(graph: Graph, output: str, classes: int) -> Message:
 def first_to_learn(graph: Graph) -> int:
     """The position of the lowest layer that learns below an SVM. Those under it then need no
     gradients and keep no activations, and a few photographs could not improve them."""
-    layers, total = graph.computed, sum(map(work_of, graph.computed))
+    layers, total = graph.computed, sum(layer.work for layer in graph.computed)
     multiplying = [index for index, layer in enumerate(layers) if layer.traits.multiplies]
     first, work = len(layers), 0
     for index in reversed(multiplying[1:]):
         if work >= _LEARNING_SHARE * total:
             break
-        first, work = index, work + work_of(layers[index])
+        first, work = index, work + layers[index].work
     return first
 
 

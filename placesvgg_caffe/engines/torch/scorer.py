@@ -90,12 +90,19 @@ class TorchScorer:
     def _score(
         self, program: _Program, views: Sequence[View], once: bool, images: np.ndarray
     ) -> Tensor:
-        (trunk, rest), (centred, uncut) = program, self._preparer.centred(images, views)
+        trunk, rest = program
+        step = trunk.images_at_once(views) if trunk else max(1, rest.first_pass // len(views))
+        parts = (images[start : start + step] for start in range(0, len(images), step))
+        values = rest(self._inputs(trunk, part, views, once) for part in parts)
+        return values.float().reshape(len(images), len(views), -1)
+
+    def _inputs(
+        self, trunk: Trunk | None, images: np.ndarray, views: Sequence[View], once: bool
+    ) -> Tensor:
+        centred, uncut = self._preparer.centred(images, views)
         if trunk:
-            inputs = trunk(centred, uncut, once)
-        else:
-            inputs = self._preparer.crops(centred.to(self._dtype), uncut)
-        return rest(inputs).float().reshape(len(images), len(views), -1)
+            return trunk(centred, uncut, once)
+        return self._preparer.crops(centred.to(self._dtype), uncut)
 
     def close(self) -> None:
         self._streams.close()

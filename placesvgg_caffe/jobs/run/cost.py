@@ -20,7 +20,6 @@ from ...runtime.generated import is_unedited
 from ...runtime.outputs import existing_parent
 from ...vgg.generate import ModelPaths
 from ...vgg.recipe import Recipe
-from ...vgg.tuning import work_of
 from ..scoring import Scoring, Sweep
 from .data import Data
 from .folder import RunFolder, net_of
@@ -100,7 +99,9 @@ def _forecast(
     schedule = recipe.schedule_for(deepened=False)
     lowest = next((n for n, x in enumerate(graph.layers) if any(p.lr_mult for p in x.params)), 0)
     learning = graph.layers[lowest:]
-    share = sum(map(work_of, learning)) / max(1, sum(map(work_of, graph.layers)))
+    share = sum(layer.work for layer in learning) / max(
+        1, sum(layer.work for layer in graph.layers)
+    )
     with Scoring(with_weights(tuning.given), engine) as scoring:
         seconds = {views: _seconds_an_image(scoring, views) for views in (1, 10)}
 

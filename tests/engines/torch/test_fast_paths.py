@@ -218,6 +218,45 @@ def branching_net(rng, crop):
     return text + layer("InnerProduct", "fc", below, extra="inner_product_param { num_output: 7 }")
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_stride_moves_into_the_layers_before_unless_something_reads_all(seed):
+    rng = np.random.default_rng(seed)
+    crop, steps = tuple(rng.integers(9, 17, 2).tolist()), rng.integers(2, 4, 2)
+    sampling = "kernel_size: 1 stride_h: {} stride_w: {}".format(*steps)
+    other = sampling if seed % 3 else sampling.replace("size: 1", "size: 3 pad: 1")
+    text = input_layer(data=(1, 3, *crop)) + conv("x", "data", 64) + conv("a", "x", 64)
+    text += conv("b", "a", 64, "kernel_size: 1", relu=False) + layer("Eltwise", "sum", "x b")
+    text += layer("ReLU", "sum_relu", "sum", "sum")
+    text += conv("c", "sum", 8, sampling) + conv("d", "sum", 8, other)
+    text += layer("Concat", "both", "c d")
+    text += layer("InnerProduct", "fc", "both", extra="inner_product_param { num_output: 7 }")
+    graph, views = graph_of(text), standard_views(crop, crop, 1)
+    weights = random_weights(graph, seed)
+    images = rng.standard_normal((6, *crop, 3), np.float32)
+    found = fast(graph, weights, images, views, crop, torch.float32)
+    assert error(found, plain(graph, weights, images, views, crop)) < 1e-5
+    x, a, *_ = frozen.frozen(lower(graph, tensors_of(graph, weights, CPU)), by_winograd=True)
+    assert x.layer.window.stride == (1, 1)
+    assert a.layer.window.stride == (tuple(steps) if seed % 3 else (1, 1))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_winograd_on_sheets_of_images(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    side, pad = rng.integers(3, 6), tuple(rng.integers(0, 6, 2).tolist())
+    x = torch.randn(rng.choice([1, 2, 7, 8, 12]), 4, *rng.integers(5, 15, 2))
+    weight, bias = torch.randn(5, 4, side, side), torch.randn(5)
+    found = winograd.convolve(x, winograd.Multiply(weight, bias), pad)
+    assert error(found.numpy(), torch.conv2d(x, weight, bias, padding=pad).numpy()) < 3e-6
+
+
+def test_a_sheet_needs_fewer_tiles_than_its_images_alone():
+    assert len(tiles.dense_tiles((1, 13, 13), (1, 1), 3, 4)[0]) == 4 * 4
+    assert len(tiles.dense_tiles((4, 13, 13), (1, 1), 3, 4)[0]) == 7 * 7
+    assert len(tiles.dense_tiles((4, 12, 12), (1, 1), 3, 4)[0]) == 4 * 3 * 3
+
+
 def test_stages_hand_on_a_blob_only_once_it_is_small():
     text = input_layer(data=(1, 3, 16, 16)) + conv("a", "data", 8)
     text += layer("Pooling", "p", "a", extra="pooling_param { kernel_size: 2 stride: 2 }")
@@ -225,7 +264,7 @@ def test_stages_hand_on_a_blob_only_once_it_is_small():
     steps, batches = lower(graph, tensors_of(graph, random_weights(graph), CPU)), {}
     for each, module in steps:
         module.register_forward_hook(lambda _, x, y, name=each.name: batches.update({name: len(y)}))
-    Stages(steps, "data", "fc", budget=8 * 16 * 16)(torch.zeros(4, 3, 16, 16))
+    Stages(steps, "data", "fc", budget=8 * 16 * 16)([torch.zeros(4, 3, 16, 16)])
     assert [batches[name] for name in ("a", "p", "fc")] == [1, 1, 4]
 
 

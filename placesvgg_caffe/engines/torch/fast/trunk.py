@@ -19,7 +19,7 @@ from .tiles import Layout, image_layout, shared_tiles
 
 _DIRECT_TILE = 8
 _PASS_VALUES = 1 << 19  # gathered at once, for each thread
-_GROUP_VALUES = 1 << 22  # in the largest blob of the images that go through together
+_GROUP_VALUES = 1 << 24  # in the largest blob of the images that go through together
 
 Rows = Callable[[Tensor], Tensor]
 _Kernel = winograd.Multiply | kernels.Convolution | None  # None for a maximum
@@ -79,24 +79,23 @@ class Trunk:
         self._steps, self._dtype = steps, dtype
         self._plans: dict[object, list[Rows]] = {}
 
+    def images_at_once(self, views: Sequence[View]) -> int:
+        largest = max(prod(layer.outputs[0][1:]) for layer, _ in self._steps)
+        return max(1, min(16, _GROUP_VALUES // (largest * min(len(views), 3))))
+
     def __call__(self, images: Tensor, views: Sequence[View], once: bool) -> Tensor:
         """N x H x W x C images to the last layer's (N * views) x C x H x W output. `once` drops
         each layer's tiles and transformed weights as soon as they have been used."""
-        largest = max(prod(layer.outputs[0][1:]) for layer, _ in self._steps)
-        group = max(1, min(16, 4 * _GROUP_VALUES // (largest * min(len(views), 3))))
-        outputs = []
-        for part in images.split(group):
-            key, plan = (part.shape, tuple(views)), self._plan(part.shape, views, not once)
-            if not once and key not in self._plans:
-                self._plans[key] = list(plan)
-            pixels = part.flatten(0, 2).to(self._dtype)
-            rows = _with_padding_row(pixels, *pixels.shape)
-            rows[:-1] = pixels
-            for stage in self._plans.get(key, plan):
-                rows = stage(rows)
-                del stage  # before the next is made
-            outputs.append(rows)
-        return torch.cat(outputs).permute(0, 3, 1, 2)
+        key, plan = (images.shape, tuple(views)), self._plan(images.shape, views, not once)
+        if not once and key not in self._plans:
+            self._plans[key] = list(plan)
+        pixels = images.flatten(0, 2)
+        rows = _with_padding_row(pixels.to(self._dtype), *pixels.shape)
+        rows[:-1] = pixels
+        for stage in self._plans.get(key, plan):
+            rows = stage(rows)
+            del stage  # before the next is made
+        return rows.permute(0, 3, 1, 2)
 
     def _plan(self, shape: torch.Size, views: Sequence[View], lasts: bool) -> Iterator[Rows]:
         """A stage for each layer, and a last one that gives each view its own copy of its rows."""
