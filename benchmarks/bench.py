@@ -29,7 +29,7 @@ from placesvgg_caffe.net.text import read_net
 ROOT = Path(__file__).resolve().parent.parent
 CAFFE = ROOT / ".caffe" / "bin"
 PLACESVGG = (sys.executable, "-m", "placesvgg_caffe")
-# Peers get what our program sets for itself: a malloc that keeps freed memory, and huge pages.
+# Peers get a malloc that keeps freed memory, as our program does, and huge pages.
 _TUNED = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**33),

@@ -17,7 +17,6 @@ def configure() -> None:
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(PIXEL_LIMIT))
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # our own message names the file
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # images are spread over threads already
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if "OMP_WAIT_POLICY" not in os.environ:
         # By default a waiting thread spins for milliseconds, on a core that its partner may need.
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
