@@ -10,7 +10,15 @@ from placesvgg_caffe.data.preparation import Preparation
 from placesvgg_caffe.data.views import cut, standard_views
 from placesvgg_caffe.engines.torch import scorer
 from placesvgg_caffe.engines.torch.devices import Device
-from placesvgg_caffe.engines.torch.fast import frozen, kernels, rewrites, tiles, trunk, winograd
+from placesvgg_caffe.engines.torch.fast import (
+    frozen,
+    kernels,
+    pieces,
+    rewrites,
+    tiles,
+    trunk,
+    winograd,
+)
 from placesvgg_caffe.engines.torch.fast.stages import Stages
 from placesvgg_caffe.engines.torch.module import Net, lower, tensors_of
 from placesvgg_caffe.engines.torch.scorer import TorchScorer
@@ -155,23 +163,28 @@ def test_winograd_gradients(monkeypatch, pad, dtype, bound):
         assert error(found.detach().double().numpy(), true.detach().numpy()) < bound
 
 
-def test_training_steps_give_the_plain_gradients():
+def test_training_steps_give_the_plain_gradients(monkeypatch):
+    monkeypatch.setattr(pieces, "_PIECE", 2 * 256 * 26 * 23)
     graph = graph_of(WIDE, "TRAIN")
     x = torch.randn(graph.shapes["data"], generator=torch.Generator().manual_seed(0))
     gradients = []
-    for rewrite in (rewrites.for_training, list):
+    for is_rewritten in (True, False):
         steps = lower(graph, tensors_of(graph, random_weights(graph), CPU))
-        net = Net(rewrite(steps)).requires_grad_()
+        if is_rewritten:
+            steps = list(pieces.in_pieces(rewrites.for_training(steps)))
+            assert (steps[0].layer.bottoms, steps[0].layer.tops) == (["data"], ["p"])
+        net = Net(steps).requires_grad_()
         net({"data": x})[0]["fc"].square().sum().backward()
         gradients.append(torch.cat([p.grad.ravel() for p in net.parameters()]).numpy())
     assert error(*gradients) < 1e-3  # a ReLU or a maximum within rounding of a tie may flip
 
 
-def test_a_max_pooling_in_training_lets_its_input_go():
-    text = input_layer(data=(2, 3, 9, 9))
+@pytest.mark.parametrize("side", [9, 256, 257])  # the last has too many places for 16 bits
+def test_a_max_pooling_in_training_lets_its_input_go(side):
+    text = input_layer(data=(2, 3, side, side))
     text += layer("Pooling", "p", "data", extra="pooling_param { kernel_size: 3 stride: 2 }")
     (plain_step,) = lower(graph_of(text, "TRAIN"), {})
-    leaf, gradients, is_kept = torch.randn(2, 3, 9, 9, requires_grad=True), [], []
+    leaf, gradients, is_kept = torch.randn(2, 3, side, side, requires_grad=True), [], []
     for _, module in (plain_step, *rewrites.for_training([plain_step])):
         x = leaf + 1
         y, memory = module(x), StorageWeakRef(x.untyped_storage())

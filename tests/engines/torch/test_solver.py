@@ -11,6 +11,7 @@ import torch
 from helpers import (
     CAFFE,
     DATA,
+    add_randomness,
     each_engine,
     edit,
     layer,
@@ -24,6 +25,7 @@ from recorded import assert_as_in_caffe
 from trainings import FP32, TIED, assert_same_training, figures
 
 from placesvgg_caffe import read_weights
+from placesvgg_caffe.engines.torch.fast import factors, pieces
 from placesvgg_caffe.engines.torch.training.gradients import Gradients
 from placesvgg_caffe.formats.log import read_log
 
@@ -91,6 +93,29 @@ def test_solver_settings_match_caffe(cli, workshop, name):
 def test_nets_train_as_in_caffe(cli, workshop, name):
     edit("net.prototxt", *NETS[name])
     assert_same_training(cli, name)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_pieces_and_factors_train_as_in_caffe(cli, workshop, monkeypatch, name):
+    monkeypatch.setattr(pieces, "_PIECE", 2 * 4 * 16 * 16)
+    monkeypatch.setattr(factors, "_LARGE", 1)
+    edit("net.prototxt", *NETS[name])
+    assert_same_training(cli, name)
+
+
+@pytest.mark.parametrize(("precision", "bound"), [("fp32", 1e-6), ("bf16", 3e-3)])
+def test_factors_of_several_devices_make_the_plain_updates(
+    cli, workshop, monkeypatch, precision, bound
+):
+    add_randomness()
+    settings = {"device_id": [0, 1], "random_seed": 3, "max_iter": 2}
+    cli("train", "--solver", write_solver("plain", **settings), "--precision", precision)
+    monkeypatch.setattr(factors, "_LARGE", 1)
+    monkeypatch.setattr(factors, "_CPU_PIECE", 500)
+    cli("train", "--solver", write_solver("fast", **settings), "--precision", precision)
+    found, expected = snapshot("fast_iter_2"), snapshot("plain_iter_2")
+    assert not np.array_equal(found, expected)
+    np.testing.assert_allclose(found, expected, atol=bound)
 
 
 def test_image_data_layer_matches_caffe(cli, workshop):

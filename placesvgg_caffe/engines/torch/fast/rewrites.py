@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from math import prod
 
+import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
@@ -90,20 +92,22 @@ def _by_winograd(step: Step) -> Step:
 
 class _ForgetfulMaxPool(nn.Module):
     """The gradient needs only the places of the maxima. PyTorch would keep the input too, which
-    is half of all that a VGG keeps."""
+    is half of all that a VGG keeps, and each place in 64 bits."""
 
     def __init__(self, plain: nn.Module) -> None:
         super().__init__()
         self.plain = plain
 
     def forward(self, x: Tensor) -> Tensor:
-        with saved_tensors_hooks(_without_values, lambda restore: restore()):
+        narrow = torch.uint16 if prod(x.shape[2:]) <= 1 << 16 else torch.int32
+        pack = partial(_without_values, torch.int64 if x.is_cuda else narrow)
+        with saved_tensors_hooks(pack, lambda restore: restore()):
             return self.plain(x)
 
 
-def _without_values(kept: Tensor) -> Callable[[], Tensor]:
+def _without_values(places: torch.dtype, kept: Tensor) -> Callable[[], Tensor]:
     if not kept.is_floating_point():
-        return lambda: kept
+        return kept.to(places).long
     return partial(kept.detach().new_empty(0).new_empty_strided, kept.shape, kept.stride())
 
 

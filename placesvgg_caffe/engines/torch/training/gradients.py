@@ -1,6 +1,6 @@
 """One update's gradients, summed over its passes and over the ranks."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
@@ -8,6 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
+from ..fast.factors import multiply_out
 from ..group import Group
 
 _BUCKET = 1 << 22  # the fewest values that ranks exchange at once
@@ -24,6 +25,9 @@ class Gradients:
         self.buffer = torch.zeros(sum(sizes), device=device)
         self.sums = [part.view(leaf.shape) for part, leaf in zip(self.buffer.split(sizes), leaves)]
         self._buckets = self._from_the_top() if group.size > 1 else []
+        self._places = {leaf: index for index, leaf in enumerate(leaves)}
+        self._factors: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self._is_last = False
         self._awaited: set[int] = set()
         self._unsent: deque[range] = deque()
         self._exchanges: list[Callable[[], None]] = []
@@ -39,6 +43,9 @@ class Gradients:
 
     def accumulate(self, loss: Tensor, first: bool, last: bool) -> None:
         """Add the gradient of `loss`, or start from it."""
+        if first:
+            self._factors.clear()
+        self._is_last = last
         self._awaited = set(range(len(self._leaves)))
         self._unsent = deque(self._buckets if last else ())
         hooks = [
@@ -52,7 +59,17 @@ class Gradients:
         for index in sorted(self._awaited):
             self._take(first, index, self._leaves[index])
 
+    def take_factors(self, leaf: Tensor, left: Tensor, right: Tensor) -> None:
+        """In place of the gradient `left.T @ right`."""
+        index = self._places[leaf]
+        self._factors[index].append((left, right))
+        if self._is_last:
+            multiply_out(self._factors.pop(index), self.sums[index])
+        self._arrived(index)
+
     def _take(self, first: bool, index: int, leaf: Tensor) -> None:
+        if index not in self._awaited:  # it came as factors
+            return
         gradient, leaf.grad = leaf.grad, None  # the layers below can use its memory
         if gradient is None:  # no loss reaches it, but it still decays
             self.sums[index].zero_()
@@ -60,6 +77,9 @@ class Gradients:
             self.sums[index].copy_(gradient)
         else:
             self.sums[index].add_(gradient)
+        self._arrived(index)
+
+    def _arrived(self, index: int) -> None:
         self._awaited.remove(index)
         while self._unsent and self._awaited.isdisjoint(self._unsent[0]):
             bucket = self._unsent.popleft()

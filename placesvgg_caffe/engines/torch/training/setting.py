@@ -11,6 +11,8 @@ from ....net.graph import Graph
 from ....runtime.errors import InputError, first_line
 from ..devices import DTYPES, Device
 from ..fast import rewrites
+from ..fast.factors import TakeFactors, factored
+from ..fast.pieces import in_pieces
 from ..group import Group
 from ..module import Net, Tensors, lower
 
@@ -32,14 +34,15 @@ class Setting:
     def description(self) -> str:
         return f"{self.device.describe(self.dtype)}; processes: {self.group.size}"
 
-    def net(self, graph: Graph, tensors: Tensors) -> nn.Module:
+    def net(self, graph: Graph, tensors: Tensors, take: TakeFactors | None = None) -> nn.Module:
         """Nets that are given the same tensors share them, by the names of their layers."""
         steps = lower(graph, tensors)
-        if not self.compiles:
-            return Net(rewrites.for_training(steps), keep=graph.outputs)
-        net = Net(steps, keep=graph.outputs)
-        net.compile(fullgraph=True, dynamic=False)
-        return net
+        if self.compiles:
+            net = Net(steps, keep=graph.outputs)
+            net.compile(fullgraph=True, dynamic=False)
+            return net
+        steps = rewrites.for_training(list(factored(steps, take)) if take else steps)
+        return Net(steps if self.device.is_gpu else list(in_pieces(steps)), keep=graph.outputs)
 
 
 @contextmanager

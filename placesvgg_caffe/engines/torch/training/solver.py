@@ -70,7 +70,8 @@ class _Solver:
         if run.state:
             self._params.restore(run.state.history)
             run.state.history.clear()  # as large as the model, and no longer needed
-        self._net = setting.net(self._graph, self._params.working)
+        take_factors = self._params.gradients.take_factors
+        self._net = setting.net(self._graph, self._params.working, take_factors)
 
         self._requests = Requests(group)
         self._ledger = Ledger(run, group)
