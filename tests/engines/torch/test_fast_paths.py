@@ -270,6 +270,16 @@ def test_a_sheet_needs_fewer_tiles_than_its_images_alone():
     assert len(tiles.dense_tiles((4, 12, 12), (1, 1), 3, 4)[0]) == 4 * 3 * 3
 
 
+@pytest.mark.parametrize("channels", [3, 64, 80, 100])
+@pytest.mark.parametrize("size", [1, 5, 35])
+def test_lrn_in_blocks_of_channels(channels, size):
+    text = input_layer(data=(2, channels, 3, 5))
+    text += layer("LRN", "n", "data", extra=f"lrn_param {{ local_size: {size} alpha: 0.7 k: 2 }}")
+    ((_, written),) = lower(graph_of(text), {})
+    x = torch.randn(2, channels, 3, 5, generator=torch.Generator().manual_seed(0))
+    assert error(frozen.FrozenLRN(written, channels)(x).numpy(), written(x).numpy()) < 1e-6
+
+
 def test_stages_hand_on_a_blob_only_once_it_is_small():
     text = input_layer(data=(1, 3, 16, 16)) + conv("a", "data", 8)
     text += layer("Pooling", "p", "a", extra="pooling_param { kernel_size: 2 stride: 2 }")

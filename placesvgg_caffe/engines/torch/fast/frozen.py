@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import prod
+from math import ceil, prod
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,7 @@ from .rewrites import is_plain_max_pool, rectifying_in_place
 from .strides import striding_early
 
 _SUM = Mixture((1.0, 1.0))
+_LRN_BLOCK = 16  # channels
 _WINOGRAD_PIXELS = 500  # in one pass, below which reading its larger weights costs too much
 
 
@@ -155,21 +156,27 @@ def _max_along(x: Tensor, axis: int, kernel: int, stride: int, pad: int, count: 
 
 
 class FrozenLRN(nn.Module):
-    """Its sum over neighbouring channels is a product with a band matrix."""
+    """Its sum over neighbouring channels is a product with a band matrix. For many channels that
+    is a convolution along blocks of them, which skips most of the matrix's zeros."""
 
     def __init__(self, plain: LRN, channels: int) -> None:
         super().__init__()
         self._plain, reach = plain, plain.size // 2
-        self._band = torch.ones(channels, channels).triu(-reach).tril(reach) * (
-            plain.alpha / plain.size
-        )
-        self._bias = torch.full((channels,), plain.k)
+        has_blocks = channels > 4 * _LRN_BLOCK and channels % _LRN_BLOCK == 0
+        self._block = _LRN_BLOCK if has_blocks else channels
+        beside = ceil(reach / self._block) if has_blocks else 0
+        own, taps = torch.arange(self._block), torch.arange(-beside, beside + 1)
+        apart = own[:, None, None] - own[:, None] - self._block * taps
+        band = (apart.abs() <= reach) * (plain.alpha / plain.size)
+        bias = torch.full((self._block,), plain.k)
+        self._sum = kernels.Convolution(band[:, :, None], bias, pad=(0, beside))
 
     def forward(self, given: Tensor) -> Tensor:
         if not kernels.has_onednn(given):
             return self._plain(given)
         x = given.float().permute(0, 2, 3, 1)
-        base = kernels.linear(x * x, self._band, self._bias, relu=False)
+        squares = (x * x).reshape(1, -1, x.shape[3] // self._block, self._block)
+        base = self._sum(squares.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).reshape(x.shape)
         if self._plain.beta == 0.75:  # as in nearly every net
             factor = base.rsqrt_().mul_(base.sqrt())
         else:
