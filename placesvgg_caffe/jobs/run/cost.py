@@ -99,9 +99,8 @@ def _forecast(
     schedule = recipe.schedule_for(deepened=False)
     lowest = next((n for n, x in enumerate(graph.layers) if any(p.lr_mult for p in x.params)), 0)
     learning = graph.layers[lowest:]
-    share = sum(layer.work for layer in learning) / max(
-        1, sum(layer.work for layer in graph.layers)
-    )
+    work = sum(layer.work for layer in graph.layers)
+    share = sum(layer.work for layer in learning) / max(1, work)
     with Scoring(with_weights(tuning.given), engine) as scoring:
         seconds = {views: _seconds_an_image(scoring, views) for views in (1, 10)}
 
