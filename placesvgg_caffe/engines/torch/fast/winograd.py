@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 # direct convolution. Bfloat16 has the digits for 2 x 2 tiles only.
 _POINTS = {torch.float32: (0, 0.625, -0.625, 1.5, -1.5), torch.bfloat16: (0, 1, -1)}
 # Narrower layers spend more on the transforms than they save.
-_FEWEST_CHANNELS = {torch.float32: 64, torch.bfloat16: 128}
+_FEWEST_CHANNELS = {torch.float32: 48, torch.bfloat16: 128}
 _TILES_PER_THREAD = 192  # in one pass, so that its points stay in the cache
 
 
