@@ -143,7 +143,10 @@ def _point_weights(weight: Tensor) -> Tensor:
     """O x I x K x K as points x O x I."""
     side = weight.shape[2]
     taps = weight.float().reshape(-1, side * side)
-    spread = kernels.linear(_transforms(weight.dtype, side).kernel, taps, None, relu=False)
+    kernel = _transforms(weight.dtype, side).kernel
+    # PyTorch asks for aligned memory, which does not fit the hole that the last layer's left.
+    spread = torch.from_numpy(np.empty((len(kernel), len(taps)), np.float32))
+    torch.mm(kernel, taps.T, out=spread)
     return spread.to(weight.dtype).view(-1, *weight.shape[:2])
 
 
