@@ -190,3 +190,10 @@ def test_heat_maps_pass_a_stopped_gradient_and_a_blob_of_three_axes(cli, model):
 def test_load_model_names_a_keyword_of_the_wrong_type(model, keyword):
     with pytest.raises(InputError, match="must be a number"):
         load_model("deploy.prototxt", "init.caffemodel", mean=[0], **keyword)
+
+
+def test_the_input_blob_can_be_had_as_features(workshop):
+    model = load_model("deploy.prototxt", "init.caffemodel", mean=[100], scale=0.5, size=16)
+    grey = np.full((16, 16, 3), 130, np.uint8)
+    for views in (1, 10):
+        assert np.array_equal(model.features([grey] * 3, "data", views), np.full((3, 768), 15))

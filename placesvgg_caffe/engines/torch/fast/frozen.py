@@ -25,9 +25,9 @@ _WINOGRAD_PIXELS = 500  # in one pass, below which reading its larger weights co
 
 def frozen(steps: Sequence[Step], by_winograd: bool) -> list[Step]:
     """The last step's top is the only one that the caller may read."""
-    layers, modules, relus = zip(*_fused(steps))
-    result = []
-    for (layer, thinning), module, relu in zip(striding_early(layers), modules, relus):
+    fused, result = list(_fused(steps)), []
+    strided = striding_early([layer for layer, _, _ in fused])
+    for (layer, thinning), (_, module, relu) in zip(strided, fused):
         if type(module) is Convolution:
             module = FrozenConvolution(layer, module, relu, thinning, by_winograd)
         elif type(module) is InnerProduct:
