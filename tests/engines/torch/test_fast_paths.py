@@ -179,10 +179,11 @@ def test_training_steps_give_the_plain_gradients(monkeypatch):
     assert error(*gradients) < 1e-3  # a ReLU or a maximum within rounding of a tie may flip
 
 
-@pytest.mark.parametrize("side", [9, 256, 257])  # the last has too many places for 16 bits
-def test_a_max_pooling_in_training_lets_its_input_go(side):
+@pytest.mark.parametrize(("side", "pad"), [(9, 0), (256, 0), (256, 2), (257, 0)])
+def test_a_max_pooling_in_training_lets_its_input_go(side, pad):
+    settings = f"kernel_size: 3 stride: 2 pad: {pad}"  # the last two have over 2^16 places
     text = input_layer(data=(2, 3, side, side))
-    text += layer("Pooling", "p", "data", extra="pooling_param { kernel_size: 3 stride: 2 }")
+    text += layer("Pooling", "p", "data", extra=f"pooling_param {{ {settings} }}")
     (plain_step,) = lower(graph_of(text, "TRAIN"), {})
     leaf, gradients, is_kept = torch.randn(2, 3, side, side, requires_grad=True), [], []
     for _, module in (plain_step, *rewrites.for_training([plain_step])):
@@ -191,7 +192,7 @@ def test_a_max_pooling_in_training_lets_its_input_go(side):
         del x
         is_kept.append(not memory.expired())
         gradients += torch.autograd.grad(y.square().sum(), leaf)
-    assert is_kept == [True, False]
+    assert is_kept == [not pad, False]  # padding makes a copy
     assert torch.equal(*gradients)
 
 

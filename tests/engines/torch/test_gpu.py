@@ -22,6 +22,7 @@ from helpers import (
 )
 
 from placesvgg_caffe import load_model
+from placesvgg_caffe.engines.torch.fast import factors
 from placesvgg_caffe.engines.torch.training.parameters import Parameters
 
 FP32 = ("--precision", "fp32")
@@ -43,7 +44,8 @@ def any_gpu(request):
     ],
     ids=["sgd", "clipped", "replicas", "adam"],
 )
-def test_float32_training_is_the_cpus(cli, workshop, any_gpu, settings):
+def test_float32_training_is_the_cpus(cli, workshop, any_gpu, monkeypatch, settings):
+    monkeypatch.setattr(factors, "_LARGE", 100)  # fc6, but not fc8
     add_batch_norm()
     edit("net.prototxt", "} # TRAIN", "crop_size: 12 mirror: true }")
     edit("net.prototxt", "} # TEST", "crop_size: 12 }")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -99,16 +98,17 @@ class _ForgetfulMaxPool(nn.Module):
         self.plain = plain
 
     def forward(self, x: Tensor) -> Tensor:
-        narrow = torch.uint16 if prod(x.shape[2:]) <= 1 << 16 else torch.int32
-        pack = partial(_without_values, torch.int64 if x.is_cuda else narrow)
-        with saved_tensors_hooks(pack, lambda restore: restore()):
+        with saved_tensors_hooks(_without_values, lambda restore: restore()):
             return self.plain(x)
 
 
-def _without_values(places: torch.dtype, kept: Tensor) -> Callable[[], Tensor]:
-    if not kept.is_floating_point():
-        return kept.to(places).long
-    return partial(kept.detach().new_empty(0).new_empty_strided, kept.shape, kept.stride())
+def _without_values(kept: Tensor) -> Callable[[], Tensor]:
+    if kept.is_floating_point():
+        return partial(kept.detach().new_empty(0).new_empty_strided, kept.shape, kept.stride())
+    # A GPU would have to be waited for.
+    if kept.is_cuda or kept.amax() >= 1 << 16:
+        return lambda: kept
+    return kept.to(torch.uint16).long
 
 
 def _forgetting_input(step: Step) -> Step:
