@@ -1,7 +1,7 @@
 """Large fully connected layers, whose weights' gradients are handed over as two factors.
 
 The factors are small, so an update's passes can keep them and share one product. That goes
-straight into the sum, and no matrix of the weights' size is ever made.
+into the sum, so no pass makes a gradient of the weights' size.
 """
 
 from collections import Counter

@@ -6,13 +6,14 @@ are reused, and in the backward pass only one piece has gradients at a time.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import log2, prod
+from math import prod
 
 import torch
 from torch import Tensor, nn
 
 from ....net.graph import Layer, is_handed_on
 from ..module import Step
+from .stages import images_within
 
 _PIECE = 7 << 20  # the most values in a blob
 
@@ -37,7 +38,7 @@ def in_pieces(steps: Sequence[Step]) -> Iterator[Step]:
         shapes = [shape for layer in layers[start:stop] for shape in layer.outputs]
         largest = max(shapes, key=prod, default=())
         if prod(largest) > _PIECE:
-            images = 2 ** max(0, int(log2(_PIECE / prod(largest[1:]))))
+            images = images_within(_PIECE, prod(largest[1:]))
             layer = replace(layers[stop - 1], bottoms=layers[start].bottoms)
             yield Step(layer, _InPieces([step.module for step in steps[start:stop]], images))
             start = stop

@@ -14,6 +14,11 @@ from torch import Tensor
 from ..module import Net, Step
 
 
+def images_within(budget: int, each: int) -> int:
+    """A power of two, so that one pass's images fill the next one's evenly. At least one."""
+    return 2 ** max(0, int(log2(budget / each)))
+
+
 class _Stage(NamedTuple):
     net: Net
     given: str
@@ -38,8 +43,7 @@ class Stages:
             if not (is_last or 2 * max(sizes[stop - 1 :]) <= largest):
                 continue
             if top := wanted if is_last else _only_link(steps, stop):
-                # A power of two, so that one stage's passes fill the next one's.
-                crops = 2 ** max(0, int(log2(budget / largest)))
+                crops = images_within(budget, largest)
                 self._stages.append(_Stage(Net(steps[start:stop], keep=[top]), given, top, crops))
                 given, start = top, stop
 
